@@ -17,13 +17,13 @@ from tempfile import TemporaryDirectory
 import torch
 from PIL import Image
 
+from feddet.data.sources import open_source
 from feddet.data.tree import IMAGE_SUFFIXES
 from feddet.detectors.device import pick_device, place
 from feddet.detectors.stored import load_detector
 from feddet.detectors.ultralytics.library import contained
 from feddet.use.export import export
 from feddet.use.prediction import Predictor, process
-from feddet.use.sources import open_source
 
 CONFIDENCE = 0.25
 PASSES = 6

@@ -19,6 +19,7 @@ _VERBS = {
     "score": ("feddet.scoring.coco_files", "score_files"),
     "inspect": ("feddet.data.inspection", "inspect"),
     "split": ("feddet.data.splitting", "split"),
+    "export_labels": ("feddet.data.model_labels", "export_labels"),
     "predict": ("feddet.use.prediction", "predict"),
     "export": ("feddet.use.export", "export"),
     "Admin": ("feddet.wire.admin", "Admin"),

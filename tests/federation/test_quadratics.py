@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from feddet.config.model import Config, StrategyConfig, TrainConfig
-from feddet.federation.averaging import Update
+from feddet.federation.averaging import Update, mean_delta
 from feddet.federation.folding import Folded, fold
 from feddet.federation.scaffold import correction, mean_variate
 from feddet.federation.schedule import learning_rate
@@ -54,7 +54,9 @@ def federate(name, train, rounds, a=A, b=B, steps=(STEPS,) * 3, preset="exact", 
             packed, owed[client] = coding.pack(delta, variate, owed.get(client, {}))
             updates.append(Update(client, examples, coding.delta_in(packed), steps[i] / max(steps)))
             variates[client], moments[client] = coding.variate_in(packed), optimizer.moments()
-        server = fold(number + 1, server, updates, schema, config)
+        server = fold(
+            number + 1, server, mean_delta(updates, schema, config.strategy), schema, config
+        )
     return server.weights["w"]
 
 

@@ -10,13 +10,13 @@ import torch
 from safetensors import safe_open
 
 from feddet.config.architecture import Architecture
+from feddet.data.sources import Frame
 from feddet.detectors import registry
 from feddet.detectors.selection import select
 from feddet.detectors.ultralytics.library import contained
 from feddet.errors import FeddetError
 from feddet.use import export as exporting
 from feddet.use.prediction import Predictor
-from feddet.use.sources import Frame
 from tests.detectors.small_models import CLASSES, network_input, scenes, trained
 
 CONFIDENCE = 0.25

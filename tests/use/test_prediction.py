@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from feddet.data.sources import Frame, open_source
 from feddet.errors import FeddetError
 from feddet.report.drawing import colour_of
 from feddet.use.consistency import ConsistencyMeter
 from feddet.use.prediction import Predictor, process
-from feddet.use.sources import Frame, open_source
 from tests.use.squares import ColourDetector, boxes_at, frame_at, save_video
 
 

@@ -7,10 +7,10 @@ import threading
 import numpy as np
 import pytest
 
+from feddet.data.sources import Frame, Source, open_source
 from feddet.errors import FeddetError
 from feddet.use.prediction import Predictor, process
 from feddet.use.reader import Reader
-from feddet.use.sources import Frame, Source, open_source
 from tests.use.squares import ColourDetector, boxes_at, frame_at, save_video
 
 _SESSION = "v=0\r\no=- 0 0 IN IP4 127.0.0.1\r\ns=-\r\nt=0 0\r\nm=video 0 RTP/AVP 33\r\n"

@@ -86,9 +86,8 @@ class AdminService:
                 detail = f"the run has no client {name!r:.70}; {advice}"
                 raise Refusal(StatusCode.NOT_FOUND, "unknown_name", detail)
             self._gate.interrupt(name, revoked(name))
-            self._rounds.withdraw(name)
             self._scores.gathering.withdraw(name)
-            state.announce_change()
+            self._rounds.withdraw(name)
             log.warning("revoked", extra={"client": name})
             return pb.RevokeResponse()
 

@@ -4,14 +4,14 @@ import time
 from collections.abc import Callable, Iterable
 
 from feddet.federation.gathering import Gathering
+from feddet.runs.members import Member
 from feddet_aggregator.state import RunState
 
 
 def gathering_of_clients(state: RunState) -> Gathering:
-    rules = state.config.participation
-    return Gathering(
-        rules.quorum, time.monotonic() + rules.deadline_s if rules.deadline_s else None
-    )
+    deadline_s = state.config.participation.deadline_s
+    deadline = time.monotonic() + deadline_s if deadline_s else None
+    return Gathering(state.config.fewest_updates, deadline)
 
 
 async def canvass(
@@ -20,20 +20,48 @@ async def canvass(
     invited: Iterable[str],
     reserves: Callable[[], Iterable[str]],
     failures_in_round: int | None = None,
+    gives_up: Callable[[], bool] = lambda: False,
 ) -> None:
     """Return once the gathering has closed. If the invited prove too few, ask the reserves."""
 
     def is_closed() -> bool:
         now = time.monotonic()
-        may_skip = gathering.waiting_for if gathering.quorum else ()
+        may_skip = gathering.waiting_for if gathering.deadline else ()
         absent = state.presence.absent(may_skip, failures_in_round)
         if gathering.is_short(now, absent):
             state.presence.wake(gathering.invite(reserves()))
-        return gathering.close_if_ready(now, absent)
+        gathering.closed = gathering.close_if_ready(now, absent) or gives_up()
+        return gathering.closed
 
     state.presence.wake(gathering.invite(invited))
     await state.until(is_closed)
     state.presence.wake(gathering.waiting_for)  # their task is withdrawn
+
+
+async def canvass_clients(
+    state: RunState, gathering: Gathering, invited: Iterable[str], number: int
+) -> None:
+    """For round `number`, with all who can afford it in reserve."""
+
+    def reserves() -> list[str]:
+        return [member.name for member in able_clients(state, number)]
+
+    await canvass(
+        state, gathering, invited, reserves, number, lambda: is_out_of_budget(state, number)
+    )
+
+
+def able_clients(state: RunState, number: int) -> list[Member]:
+    """Those on the roster whose privacy budget, if they have one, stretches to that round."""
+    return [m for m in state.members.roster() if state.budgets[m.name].covers(number)]
+
+
+def is_out_of_budget(state: RunState, number: int) -> bool:
+    spent = {name for name, budget in state.budgets.items() if not budget.covers(number)}
+    if not spent:
+        return False
+    roster = set(roster_names(state))
+    return bool(roster & spent) and len(roster - spent) < state.config.fewest_updates
 
 
 def roster_names(state: RunState) -> list[str]:
@@ -41,5 +69,5 @@ def roster_names(state: RunState) -> list[str]:
 
 
 def has_enough_clients(state: RunState) -> bool:
-    rules = state.config.participation
-    return len(state.members.roster()) >= max(rules.min_clients, rules.quorum or 1)
+    needed = max(state.config.participation.min_clients, state.config.fewest_updates)
+    return len(state.members.roster()) >= needed

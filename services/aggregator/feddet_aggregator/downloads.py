@@ -58,6 +58,11 @@ async def _locate(
             path = state.directory.step(request.round)
             is_committed = request.round <= state.history.committed()
             return path, files.sha256_of(path) if is_committed else None
+        case pb.ARTIFACT_TRIAL if state.config.defence.gate:
+            if member.role != Role.EVALUATOR:
+                raise forbidden("wrong_role", "only the evaluator may read the gate's trials")
+            trial = rounds.trials.task_for(member.name)
+            return state.directory.trial, trial.weights_sha256 if trial else None
         case pb.ARTIFACT_UPDATE:
             if member.role != Role.EVALUATOR or not state.config.scoring.clients:
                 detail = "only the evaluator may read updates, and only with scoring.clients"

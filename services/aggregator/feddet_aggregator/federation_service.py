@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 from collections.abc import AsyncIterator
 from contextlib import aclosing
 from dataclasses import replace
@@ -11,12 +12,14 @@ from cryptography.hazmat.primitives.serialization import Encoding
 from grpc import StatusCode
 
 from feddet.logs import printable
+from feddet.runs.budgets import Budget
 from feddet.runs.history import RoundScores
 from feddet.runs.members import Member, Role
 from feddet.v1 import admin_pb2
 from feddet.v1 import federation_pb2 as pb
 from feddet.wire.certificates import Authority
 from feddet.wire.scores import counts_from_message, score_from_message
+from feddet_aggregator.claims import may_grow
 from feddet_aggregator.downloads import download
 from feddet_aggregator.enrolment_service import key_of_request
 from feddet_aggregator.gate import Context, Gate, Refusal, invalid
@@ -41,12 +44,15 @@ class FederationService:
             config_json=state.config.model_dump_json(),
             architecture_json=state.manifest.architecture.model_dump_json(),
             schema_json=state.manifest.tensors.model_dump_json(),
-            data_sha256=state.manifest.data_sha256,
         )
 
     async def GetRun(self, request: pb.GetRunRequest, context: Context) -> pb.GetRunResponse:
-        async with self._gate.admit(context, "GetRun", *Role):
-            return self._description
+        async with self._gate.admit(context, "GetRun", *Role) as call:
+            # A stranger could test guesses at the local labels against it.
+            sha256 = self._state.manifest.data_sha256 if call.member.local else ""
+            response = pb.GetRunResponse(data_sha256=sha256)
+            response.MergeFrom(self._description)
+            return response
 
     async def Attend(self, requests: AsyncIterator[pb.AttendRequest], context: Context) -> None:
         async with self._gate.admit(context, "Attend", Role.CLIENT, Role.EVALUATOR) as call:
@@ -141,8 +147,43 @@ class FederationService:
                 )
             except ValueError as error:
                 raise invalid("malformed", str(error)) from None
-            self._scores.accept_scores(request.round, scores, request.scene_png)
+            if request.trial_sha256:
+                self._rounds.trials.accept(request.trial_sha256, scores.global_model)
+            else:
+                self._scores.accept_scores(request.round, scores, request.scene_png)
             return pb.SubmitScoresResponse()
+
+    async def SubmitSecure(
+        self, request: pb.SubmitSecureRequest, context: Context
+    ) -> pb.SubmitSecureResponse:
+        async with self._gate.admit(context, "SubmitSecure", Role.CLIENT) as call:
+            name, secure = call.member.name, self._rounds.secure
+            if not self._state.config.privacy.is_secure:
+                raise invalid("malformed", "this run has no secure aggregation")
+            secure.require_current(request.attempt)
+            if not request.answer.HasField("withdrawal"):
+                secure.accept(name, request.answer)
+            elif name in self._rounds.waiting_for():
+                secure.note_withdrawal(name, request.answer.withdrawal)
+                self._rounds.withdraw(name)
+            return pb.SubmitSecureResponse()
+
+    async def ReportBudget(
+        self, request: pb.ReportBudgetRequest, context: Context
+    ) -> pb.ReportBudgetResponse:
+        async with self._gate.admit(context, "ReportBudget", Role.CLIENT) as call:
+            state, name, told = self._state, call.member.name, request.budget
+            if not state.config.privacy.is_differential:
+                raise invalid("malformed", "this run has no differential privacy")
+            if not 0 <= told.epsilon < math.inf or told.releases < state.budgets[name].releases:
+                raise invalid("false_count", "a spent budget is finite, and never falls")
+            state.budgets.record(
+                name, Budget(told.releases, told.epsilon, told.used_up, told.round)
+            )
+            is_awaited = name in self._rounds.waiting_for()
+            if is_awaited and not state.budgets[name].covers(self._rounds.number):
+                self._rounds.withdraw(name)
+            return pb.ReportBudgetResponse()
 
     async def Renew(self, request: pb.RenewRequest, context: Context) -> pb.RenewResponse:
         async with self._gate.admit(context, "Renew", *Role) as call:
@@ -160,14 +201,15 @@ class FederationService:
             raise invalid("false_count", f"a client needs 1 to {most} images, not {hello.examples}")
         if len(hello.class_boxes) not in (0, len(self._state.manifest.classes)):
             raise invalid("malformed", "class_boxes must have one count for each class")
-        if member.local and hello.examples != member.examples:
+        grows = may_grow(member, self._state.config)
+        if not grows and hello.examples != member.examples:
             raise invalid(
                 "false_count",
                 f"{member.name} finds {hello.examples} images, but the run was set up with "
                 f"{member.examples}: give it the same data",
             )
         known = (member.examples, list(member.class_boxes))
-        if not member.local and known != (hello.examples, list(hello.class_boxes)):
+        if grows and known != (hello.examples, list(hello.class_boxes)):
             self._state.members.describe(member.name, hello.examples, hello.class_boxes)
         return replace(member, examples=hello.examples)
 
@@ -185,8 +227,10 @@ class FederationService:
     def _task_for(self, member: Member) -> pb.AttendResponse:
         if self._rounds.phase == admin_pb2.PHASE_FINISHED:
             return pb.AttendResponse(finished=pb.Finished())
-        if score := self._scores.task_for(member.name):
+        if score := self._scores.task_for(member.name) or self._rounds.trials.task_for(member.name):
             return pb.AttendResponse(score=score)
+        if secure := self._rounds.secure.task_for(member.name):
+            return pb.AttendResponse(secure=secure)
         return pb.AttendResponse(train=self._rounds.task_for(member))
 
     def _note_failure(self, client: Member, round_number: int, problem: str) -> None:

@@ -62,6 +62,10 @@ class RunCollector(Collector):
         yield _single("rounds_planned", "Rounds in the whole run.", now.rounds)
         yield _single("rounds_committed", "Rounds that are committed.", now.committed_rounds)
         yield _single("rounds_scored", "The latest round with a score.", now.scored_round)
+        rolled_back: list[Row] = [([], now.rolled_back_rounds)]
+        yield _counter("rolled_back_rounds", "By the gate, in whole or in part.", [], rolled_back)
+        if epsilon := state.config.privacy.epsilon:
+            yield _single("epsilon_budget", "What each client may spend.", epsilon)
         yield _single("remaining_seconds", "The estimated time left.", now.seconds_left)
         elapsed = rounds.cost_so_far().seconds
         yield _single("round_elapsed_seconds", "The age of the open round.", elapsed)
@@ -86,6 +90,12 @@ class RunCollector(Collector):
         for name, meaning, value_of in _CLIENT_GAUGES:
             rows = [([client.name], value_of(client)) for client in clients]
             yield _gauge(name, meaning, ["client"], rows)
+        blamed = [([client.name], client.blamed_rounds) for client in clients]
+        yield _counter("client_blamed_rounds", "In which the gate named it.", ["client"], blamed)
+        spent = [
+            ([client.name], client.epsilon) for client in clients if client.HasField("epsilon")
+        ]
+        yield _gauge("client_epsilon", "The privacy budget that it has spent.", ["client"], spent)
         awaited = set(now.waiting_for)
         waiting = [([client.name], client.name in awaited) for client in clients]
         yield _gauge("client_awaited", "1 while the run waits for it.", ["client"], waiting)
@@ -100,7 +110,10 @@ class RunCollector(Collector):
         yield _counter("client_rejected_updates", "Its pushes that were refused.", ["client"], rows)
 
         last = [u for client in clients if (u := self._rounds.counted.get(client.name))]
-        norms = [([update.client], update.norm) for update in last]
+        confident = [([u.client], u.confident) for u in last]
+        yield _gauge("client_labelled_ratio", "Of its last round's images.", ["client"], confident)
+        is_masked = self._state.config.privacy.is_secure
+        norms = [([update.client], update.norm) for update in last if not is_masked]
         yield _gauge("client_update_norm", "Of its last counted delta.", ["client"], norms)
         seconds = [([update.client], update.train_seconds) for update in last]
         yield _gauge("client_train_duration_seconds", "Of its last round.", ["client"], seconds)

@@ -4,19 +4,21 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from feddet import files
 from feddet.errors import FeddetError
-from feddet.federation.averaging import Update
 from feddet.federation.folding import Folded, fold
+from feddet.privacy.gaussian import largest_norm
 from feddet.runs.checkpoints import is_intact, verified
 from feddet.runs.history import UpdateRecord
 from feddet.tensors.files import TensorFile, save
-from feddet.tensors.schema import Tensors
-from feddet.tensors.update import UpdateCheck
+from feddet.tensors.schema import Kind, Tensors
+from feddet.tensors.update import BadUpdate, UpdateCheck, check_masked
+from feddet_aggregator.means import mean_of
 from feddet_aggregator.state import RunState
 
 log = logging.getLogger(__name__)
@@ -30,8 +32,19 @@ class GlobalModel:
         self._state, self._run, self._manifest = state, state.directory, state.manifest
         verified(self._run.fixed, self._manifest.fixed_sha256)
         self._now = self._recover(state.history.committed())
-        self.check = self._check()
+        self._check = self._check_against(self._now.weights)
         self._vouched: dict[str, tuple[object, float]] = {}
+
+    @property
+    def max_bytes(self) -> int:
+        return self._check.max_bytes
+
+    @property
+    def check(self) -> Callable[[Path], float]:
+        """From an upload of this round to its norm. It raises BadUpdate."""
+        if self._state.config.privacy.is_secure:
+            return partial(check_masked, schema=self._manifest.tensors)
+        return self._check
 
     def vouch_for(self, record: UpdateRecord) -> None:
         """Its file has just been hashed."""
@@ -54,15 +67,19 @@ class GlobalModel:
     def carried(self) -> Tensors:
         return self._now.carried
 
+    def tried(self, number: int, records: Collection[UpdateRecord]) -> Tensors:
+        """The weights that these updates would lead to."""
+        return self._folded(number, self._now, records).weights
+
     async def advance(
-        self, number: int, records: Iterable[UpdateRecord], also_carried: Tensors
+        self, number: int, records: Collection[UpdateRecord], also_carried: Tensors
     ) -> tuple[str, str | None]:
         """Fold a round's updates and write the result. Returns the SHA-256 of its two files."""
 
         def fold_updates() -> None:
             folded = self._folded(number, self._now, records)
             self._now = folded._replace(carried={**folded.carried, **also_carried})
-            self.check = self._check()
+            self._check = self._check_against(self._now.weights)
 
         await self._state.in_worker(fold_updates)
         writes = (partial(_written, *pair) for pair in self._files(number, self._now).items())
@@ -70,33 +87,34 @@ class GlobalModel:
         assert weights
         return weights, carried
 
-    def _check(self) -> UpdateCheck:
-        config = self._state.config
+    def _check_against(self, weights: Tensors) -> UpdateCheck:
+        config, schema = self._state.config, self._manifest.tensors
         slack = _OWED_GRADIENTS if self._state.coding.is_lossy else 1.1
         clipped = slack * (config.train.clip_norm or math.inf)
+        is_noise = config.privacy.is_per_client
         return UpdateCheck(
-            self._manifest.tensors,
-            self._now.weights,
+            schema,
+            weights,
             config.participation.max_update_norm,
             variates=self._manifest.has_variates,
             gradient_norm=clipped if config.strategy.name == "fedsgd" else None,
+            noise_norm=slack * largest_norm(schema, config.privacy) if is_noise else None,
         )
 
     def _files(self, number: int, folded: Folded) -> dict[Path, Tensors]:
         paths = self._run.checkpoint(number), self._run.carried(number), self._run.step(number)
         return dict(zip(paths, folded, strict=True))
 
-    def _folded(self, number: int, before: Folded, records: Iterable[UpdateRecord]) -> Folded:
-        updates = [
-            Update(
-                record.client,
-                record.examples,
-                self._state.coding.delta_in(self._run.update(record.round, record.client)),
-                completed=record.steps / record.planned_steps,
-            )
-            for record in records
-        ]
-        return fold(number, before, updates, self._manifest.tensors, self._state.config)
+    def _folded(self, number: int, before: Folded, records: Collection[UpdateRecord]) -> Folded:
+        """Raises BadUpdate of a secure sum, whose terms could not be checked one by one."""
+        counted = [record for record in records if not record.verdict]
+        mean = mean_of(self._state, number, counted, before.weights)
+        if self._state.config.privacy.is_secure:
+            # Rounding may take a variance just under 0, which the fold puts right.
+            parameters = self._manifest.tensors.shapes(Kind.PARAMETER)
+            sums = (pair for pair in mean.items() if pair[0] in parameters)
+            self._check_against(before.weights).of_values(sums)
+        return fold(number, before, mean, self._manifest.tensors, self._state.config)
 
     def _stored(self, number: int) -> Folded | None:
         """As it was committed, or None if a file of it is missing or damaged."""
@@ -119,11 +137,8 @@ class GlobalModel:
             path = self._run.carried(number)
         before = self._stored(number - 1)
         if before and all(is_intact(self._run.update(number, r.client), r.sha256) for r in records):
-            folded = self._folded(number, before, records)
-            if is_intact(self._run.carried(number), self._state.history.carried_sha256(number)):
-                folded = folded._replace(carried={})  # it may hold more than a fold gives
-            for pair in self._files(number, folded).items():
-                _written(*pair)
+            with suppress(BadUpdate):
+                self._write_again(number, self._folded(number, before, records))
         if not (stored := self._stored(number)):
             raise FeddetError(
                 f"{path} is missing or damaged, and so is what it was made from: restore it from "
@@ -131,6 +146,12 @@ class GlobalModel:
             )
         log.warning("%s was damaged, and has been made again from its updates", path.name)
         return stored
+
+    def _write_again(self, number: int, folded: Folded) -> None:
+        if is_intact(self._run.carried(number), self._state.history.carried_sha256(number)):
+            folded = folded._replace(carried={})  # it may hold more than a fold gives
+        for pair in self._files(number, folded).items():
+            _written(*pair)
 
 
 def _written(path: Path, tensors: Tensors) -> str | None:

@@ -1,42 +1,45 @@
 """The training rounds: select, gather, fold, commit."""
 
 import logging
-import math
 import time
 from collections import Counter
 from dataclasses import replace
 
+from feddet.errors import FeddetError
 from feddet.federation.gathering import Gathering
 from feddet.federation.schedule import steps_per_round
-from feddet.federation.selection import Candidate, select
 from feddet.runs.checkpoints import is_intact
 from feddet.runs.history import Cost, UpdateRecord
 from feddet.runs.members import Member
+from feddet.tensors.update import BadUpdate
 from feddet.v1 import admin_pb2
 from feddet.v1 import federation_pb2 as pb
 from feddet_aggregator.canvass import (
     canvass,
+    canvass_clients,
     gathering_of_clients,
     has_enough_clients,
+    is_out_of_budget,
     roster_names,
 )
-from feddet_aggregator.gate import invalid, outdated
+from feddet_aggregator.gate import outdated
 from feddet_aggregator.model import GlobalModel
 from feddet_aggregator.scores import Scores
+from feddet_aggregator.secure import SecureSum
+from feddet_aggregator.selecting import selected
 from feddet_aggregator.state import RunState
 from feddet_aggregator.storage import prune
+from feddet_aggregator.trials import Trials
 from feddet_aggregator.variates import Variates
 
 log = logging.getLogger(__name__)
-
-_MAX_LOSSES = 16
-_MAX_LOSS_NAME = 40
 
 
 class Rounds:
     def __init__(self, state: RunState, scores: Scores) -> None:
         self._state, self._scores = state, scores
         self.variates, self.model = Variates(state), GlobalModel(state)
+        self.secure, self.trials = SecureSum(state), Trials(state, self.model)
         self.number = state.history.committed() + 1  # the round that is open, or will be next
         self.phase = admin_pb2.PHASE_ENROLLING
         self.gathering = Gathering(closed=True)
@@ -53,11 +56,9 @@ class Rounds:
             await state.until(lambda: has_enough_clients(state))
             self._enter(admin_pb2.PHASE_SCORING)
             await state.until(self._scores.is_keeping_up)
-            self._enter(admin_pb2.PHASE_TRAINING)
-            await self._gather()
-            self._enter(admin_pb2.PHASE_FOLDING)
-            records = state.history.updates(self.number)
-            if await self.model.are_intact(records.values()):  # else the round opens again
+            if is_out_of_budget(state, self.number):
+                self._end_early()
+            elif records := await self._gather():  # else the round opens again
                 if pruning:
                     await pruning
                 await self._commit(records)
@@ -69,20 +70,23 @@ class Rounds:
     async def prepare(self) -> None:
         await self.variates.prepare(self._state.members.roster(), self.counted, self.model.carried)
 
+    def waiting_for(self) -> set[str]:
+        gatherings = self.gathering, self.secure.gathering, self.trials.gathering
+        return {name for each in gatherings if not each.closed for name in each.waiting_for}
+
     def task_for(self, client: Member) -> pb.TrainTask | None:
         if not self.gathering.expects(client.name):
             return None
-        last = self.counted.get(client.name)
+        last, config = self.counted.get(client.name), self._state.config
         return pb.TrainTask(
             round=self.number,
-            rounds=self._state.config.rounds,
-            planned_steps=self.planned_steps(client),
+            rounds=config.rounds,
+            planned_steps=steps_per_round(client.examples, config.train),
             last_update_sha256=last.sha256 if last else "",
             weights_sha256=self._state.history.sha256(self.number - 1) or "",
+            secure=self.secure.view_of(client.name) if config.privacy.is_secure else None,
+            releases=self._state.budgets[client.name].releases,
         )
-
-    def planned_steps(self, client: Member) -> int:
-        return steps_per_round(client.examples, self._state.config.train)
 
     def require_expected(self, client: str, number: int) -> None:
         if number == self.number and self.gathering.expects(client):
@@ -95,24 +99,6 @@ class Rounds:
         if number < self.number:
             raise outdated("stale", f"round {number} is long over: this is round {self.number}")
         raise outdated("unexpected", f"you have no task in round {number}")
-
-    def check_claims(self, client: Member, header: pb.UpdateHeader) -> None:
-        if not header.examples:
-            raise invalid("no_examples", "an update needs at least one example")
-        if header.examples != client.examples:
-            detail = (
-                f"it claims {header.examples} examples, but {client.name} has {client.examples}"
-            )
-            raise invalid("false_count", detail)
-        planned = self.planned_steps(client)
-        fewest = 1 if self._state.config.train.time_budget_s else planned
-        if not fewest <= header.steps <= planned:
-            raise invalid("false_count", f"it claims {header.steps} steps of {planned} planned")
-        if not all(map(math.isfinite, [header.train_seconds, *header.losses.values()])):
-            raise invalid("not_finite", "a loss or the time is NaN or infinite")
-        names_fit = all(n.isidentifier() and len(n) <= _MAX_LOSS_NAME for n in header.losses)
-        if header.train_seconds < 0 or len(header.losses) > _MAX_LOSSES or not names_fit:
-            raise invalid("malformed", f"up to {_MAX_LOSSES} losses, with short plain names")
 
     def accept(self, record: UpdateRecord) -> None:
         """Count an expected update whose file is in place."""
@@ -127,6 +113,9 @@ class Rounds:
         if not self.gathering.closed:
             self._state.history.remove_update(self.number, client)
             self.gathering.withdraw(client)
+        self.secure.withdraw(client)
+        self._state.presence.wake([client])
+        self._state.announce_change()
 
     def cost_so_far(self) -> Cost:
         """Waiting for sites to join, and time after the last round, belong to no round."""
@@ -141,59 +130,71 @@ class Rounds:
         self.phase_seconds[self.phase] = now - self._phase_started
         self.phase, self._phase_started = phase, now
 
-    async def _gather(self) -> None:
-        state = self._state
+    async def _gather(self) -> dict[str, UpdateRecord]:
+        """The round's updates, or none if it has to open again."""
+        state, number = self._state, self.number
+        self._enter(admin_pb2.PHASE_TRAINING)
         await self.prepare()
-        roster = state.members.roster()  # someone may have been revoked meanwhile
-        self.gathering = gathering_of_clients(state)
-        self.gathering.answered = self._acknowledged_already(roster)
-        invited = select(
-            self._candidates(roster), state.config.participation, state.config.seed, self.number
-        )
-        log.info("round opened for %d clients", len(invited), extra={"round": self.number})
-        await canvass(state, self.gathering, invited, lambda: roster_names(state), self.number)
+        invited = selected(state, number, self.counted)
+        log.info("round opened for %d clients", len(invited), extra={"round": number})
+        if state.config.privacy.is_secure:
+            is_whole = await self.secure.run(number, invited, self._gather_masked)
+        else:
+            self._open(gathering_of_clients(state))
+            await canvass_clients(state, self.gathering, invited, number)
+            is_whole = self.gathering.has_enough()
         for client in self.gathering.waiting_for:
             self.missed[client] += 1
-            log.warning("round closed without it", extra={"round": self.number, "client": client})
+            log.warning("round closed without it", extra={"round": number, "client": client})
 
-    def _acknowledged_already(self, roster: list[Member]) -> set[str]:
-        """Who need not answer in a round that opens again, as it does after a restart."""
-        history, names = self._state.history, {member.name for member in roster}
+        self._enter(admin_pb2.PHASE_FOLDING)
+        records = state.history.updates(number)
+        if is_whole and await self.model.are_intact(records.values()):
+            return records
+        if state.config.privacy.is_secure:
+            self.secure.abandon(number)
+        self.gathering = Gathering(closed=True)
+        return {}
+
+    async def _gather_masked(self, gathering: Gathering, invited: set[str]) -> None:
+        self._open(gathering)
+        await canvass(self._state, gathering, invited, list, self.number, gathering.is_hopeless)
+
+    def _open(self, gathering: Gathering) -> None:
+        """In a round that opens again, as after a restart, those acknowledged need not answer."""
+        history, names = self._state.history, set(roster_names(self._state))
         for client, record in history.updates(self.number).items():
             path = self._state.directory.update(self.number, client)
             if client not in names or not is_intact(path, record.sha256):
                 log.warning("dropped a revoked or damaged update", extra={"client": client})
                 history.remove_update(self.number, client)
-        return set(history.updates(self.number))
-
-    def _candidates(self, roster: list[Member]) -> list[Candidate]:
-        rules = self._state.config.participation
-        samples = rules.quorum and rules.selection != "all"
-        absent = self._state.presence.absent(m.name for m in roster) if samples else set()
-        candidates = []
-        for member in roster:
-            if member.name not in absent:
-                last = self.counted.get(member.name)
-                candidates.append(
-                    Candidate(
-                        member.name,
-                        member.examples,
-                        member.class_boxes or [0] * len(self._state.manifest.classes),
-                        rounds_since=self.number - (last.round if last else 0),
-                        loss=sum(last.losses.values()) if last else None,
-                        seconds=last.train_seconds if last else None,
-                    )
-                )
-        return candidates
+        self.gathering, gathering.answered = gathering, set(history.updates(self.number))
 
     async def _commit(self, records: dict[str, UpdateRecord]) -> None:
-        state = self._state
-        sha256, carried = await self.model.advance(
-            self.number, records.values(), self.variates.owed
-        )
+        state, number, left_out = self._state, self.number, []
+        if state.config.defence.gate:
+            left_out = await self.trials.left_out(number, records, self.counted)
+            records |= {record.client: record for record in left_out}
+        try:
+            sha256, carried = await self.model.advance(number, records.values(), self.variates.owed)
+        except BadUpdate as bad:
+            self.secure.abandon(number)
+            raise FeddetError(
+                f"the secure sum of round {number} is not sound ({bad.detail}), and nobody can "
+                "tell whose update is at fault. Starting again repeats the round"
+            ) from None
         self._enter(admin_pb2.PHASE_ENROLLING)
-        state.history.commit(self.number, sha256, self.cost, carried)
-        log.info("round committed with %d updates", len(records), extra={"round": self.number})
+        state.history.commit(number, sha256, self.cost, carried, left_out)
+        log.info("round committed with %d updates", len(records), extra={"round": number})
+        self.trials.note(left_out)
         self.counted |= records
-        self.number, self.cost, self.gathering = self.number + 1, Cost(), Gathering(closed=True)
+        self.number, self.cost, self.gathering = number + 1, Cost(), Gathering(closed=True)
         state.announce_change()
+
+    def _end_early(self) -> None:
+        if self.number == 1:
+            raise FeddetError("the privacy budget was used up before any round could be committed")
+        log.warning("the privacy budget is used up: the run ends", extra={"round": self.number - 1})
+        self._state.end_at(self.number - 1)
+        self._scores.end_early()
+        self._state.announce_change()

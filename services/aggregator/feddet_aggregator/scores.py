@@ -39,11 +39,18 @@ class Scores:
 
     async def run(self) -> None:
         state = self._state
-        while not self.is_done():
-            await state.until(lambda: self.number <= state.history.committed())
+        while True:
+            await state.until(lambda: self.is_done() or self.number <= state.history.committed())
+            if self.is_done():
+                return
             await (self._ask_the_sites() if self._by_sites else self._ask_the_evaluator())
             self.number = next_scored(self.number, state.config)
             state.announce_change()
+
+    def end_early(self) -> None:
+        """The last committed round has become the run's last, and so is scored."""
+        last = self._state.config.rounds
+        self.number = min(self.number, last + (self._state.history.last_scored() == last))
 
     def is_done(self) -> bool:
         return self.number > self._state.config.rounds

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import Executor
 from typing import TypeVar
 
+from feddet.runs.budgets import Budgets
 from feddet.runs.directory import RunDirectory
 from feddet.runs.history import History
 from feddet.runs.members import Members
@@ -28,10 +29,17 @@ class RunState:
         self.coding = Coding(self.manifest.tensors, self.config.transfer.preset)
         self.history = History(connection)
         self.members = Members(connection)
+        self.budgets = Budgets(connection, self.config)
         self.presence = Presence()
         self.failure: asyncio.Future[None] = asyncio.Future()
         self._workers = workers
         self._changed = asyncio.Event()
+
+    def end_at(self, number: int) -> None:
+        """Make that round the last, for good."""
+        self.config = self.config.with_rounds(number)
+        self.manifest = self.manifest.model_copy(update={"config": self.config})
+        self.directory.write_manifest(self.manifest)
 
     def announce_change(self) -> None:
         self._changed.set()

@@ -14,7 +14,10 @@ _ROUNDS_THAT_SET_THE_PACE = 5
 def status(state: RunState, rounds: Rounds, scores: Scores) -> pb.GetStatusResponse:
     scored = state.history.last_scored()
     latest = state.history.scores(scored) if scored is not None else None
-    gathering = scores.gathering if rounds.phase == pb.PHASE_SCORING else rounds.gathering
+    awaited = rounds.waiting_for()
+    if rounds.phase == pb.PHASE_SCORING and not scores.gathering.closed:
+        awaited = scores.gathering.waiting_for
+    is_private = state.config.privacy.is_differential
     return pb.GetStatusResponse(
         run_id=state.manifest.id,
         phase=rounds.phase,
@@ -22,7 +25,7 @@ def status(state: RunState, rounds: Rounds, scores: Scores) -> pb.GetStatusRespo
         committed_rounds=rounds.number - 1,
         scored_round=scored or 0,
         map50=latest.global_model.map50 if latest else None,
-        waiting_for=[] if gathering.closed else sorted(gathering.waiting_for),
+        waiting_for=sorted(awaited),
         members=[
             pb.MemberStatus(
                 name=member.name,
@@ -32,13 +35,23 @@ def status(state: RunState, rounds: Rounds, scores: Scores) -> pb.GetStatusRespo
                 examples=member.examples,
                 last_round=last.round if (last := rounds.counted.get(member.name)) else 0,
                 progress=state.presence[member.name].progress,
-                problem=state.presence[member.name].problem,
+                problem=state.presence[member.name].problem or _standing(member.name, rounds),
+                blamed_rounds=rounds.trials.blamed[member.name],
+                epsilon=state.budgets[member.name].epsilon
+                if is_private and member.examples
+                else None,
             )
             for member in state.members.all()
             if member.role != Role.ADMIN
         ],
         seconds_left=_seconds_left(state, rounds),
+        rolled_back_rounds=len(rounds.trials.rolled_back),
     )
+
+
+def _standing(name: str, rounds: Rounds) -> str:
+    last = rounds.counted.get(name)
+    return "the gate rolled back its harmful update" if last and last.verdict == "blamed" else ""
 
 
 def _seconds_left(state: RunState, rounds: Rounds) -> float | None:

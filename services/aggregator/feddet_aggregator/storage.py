@@ -27,6 +27,7 @@ def prune(
     numbers = {*latest(config.keep_checkpoints), *unscored, *(n - 1 for n in with_updates)}
     needed = {run.fixed, *map(run.checkpoint, [*numbers, state.history.best() or committed])}
     needed.update(map(run.carried, latest(2)), map(run.step, latest(state.coding.steps_kept)))
+    needed.update(map(run.transcript, [committed, committed + 1]))
     for number in with_updates:
         needed.update(run.update(number, client) for client in state.history.updates(number))
     if state.manifest.has_variates:
@@ -66,6 +67,10 @@ def check_space(state: RunState) -> None:
     moments = 2 if config.strategy.name == "fedsgd" else bool(config.strategy.server_momentum)
     checkpoints += 3 * (moments + state.coding.is_lossy) + state.coding.is_lossy
     per_client = update * (2 + backlog * config.scoring.clients) + model * manifest.has_variates
+    checkpoints += 2 * config.defence.gate  # its trial, and the one that replaces it
+    per_client += model * (
+        config.defence.rule not in ("none", "clip")
+    )  # side by side, to be sorted
     folders = (run.checkpoints, run.updates, run.spool)
     used = sum(path.stat().st_size for folder in folders for path in folder.iterdir())
     needed = checkpoints * model + clients * per_client - (used - run.fixed.stat().st_size)

@@ -9,10 +9,10 @@ from pathlib import Path
 from grpc import StatusCode
 
 from feddet import files
-from feddet.runs.history import UpdateRecord
 from feddet.runs.members import Member
 from feddet.tensors.update import BadUpdate
 from feddet.v1 import federation_pb2 as pb
+from feddet_aggregator.claims import check_claims, record_of
 from feddet_aggregator.gate import Refusal, forbidden, invalid
 from feddet_aggregator.rounds import Rounds
 from feddet_aggregator.state import RunState
@@ -49,8 +49,9 @@ class Uploads:
         arrived = await self.arrived(client.name, header.round, header.sha256)
         if arrived.accepted:
             return
-        self._rounds.check_claims(client, header)
-        if header.size > (limit := self._rounds.model.check.max_bytes):
+        self._require_expected(header)
+        check_claims(client, header, self._state.config)
+        if header.size > (limit := self._rounds.model.max_bytes):
             raise invalid("oversized", f"it has {header.size} bytes, and the limit is {limit}")
         if header.offset > arrived.offset:
             detail = f"only {arrived.offset} bytes have arrived"
@@ -69,6 +70,11 @@ class Uploads:
         if refusal := await asyncio.shield(self._settling[client.name]):
             raise refusal
 
+    def _require_expected(self, header: pb.UpdateHeader) -> None:
+        self._rounds.require_expected(header.client, header.round)
+        if self._state.config.privacy.is_secure:
+            self._rounds.secure.require_current(header.attempt)
+
     def _spool(self, client: str, sha256: str) -> Path:
         return self._state.directory.spool / f"{client}@upload-{sha256}"
 
@@ -80,7 +86,7 @@ class Uploads:
         with path.open("ab") as file:
             file.truncate(size)
             async for chunk in chunks:
-                self._rounds.require_expected(header.client, header.round)
+                self._require_expected(header)
                 size += len(chunk)
                 self._rounds.cost.bytes_up += len(chunk)
                 if size > header.size:
@@ -109,21 +115,11 @@ class Uploads:
 
         try:
             norm = await self._state.in_worker(inspect)
-            self._rounds.require_expected(client.name, header.round)
+            self._require_expected(header)
             files.commit(path, self._state.directory.update(header.round, client.name))
-            self._rounds.accept(
-                UpdateRecord(
-                    round=header.round,
-                    client=client.name,
-                    sha256=header.sha256,
-                    examples=header.examples,
-                    steps=header.steps,
-                    planned_steps=self._rounds.planned_steps(client),
-                    train_seconds=header.train_seconds,
-                    losses=dict(sorted(header.losses.items())),
-                    norm=norm,
-                )
-            )
+            if header.examples != client.examples:
+                self._state.members.describe(client.name, header.examples, client.class_boxes)
+            self._rounds.accept(record_of(client, header, norm, self._state.config))
         except Refusal as refusal:
             path.unlink(missing_ok=True)
             return refusal

@@ -41,8 +41,10 @@ def enrol(token: str, state: Path | None, options: Options) -> Path:
         _exchange(invitation, home, options)
         files.write(used, fingerprint)
         _pending_key(home).unlink()
-    if options.labels:  # kept, since a restart that forgot them would teach the rest as background
-        home.write_membership(home.membership().model_copy(update={"labels": options.labels}))
+    if options.labels or options.unlabelled:
+        # Kept, since a restart that forgot them would teach unlabelled objects as background.
+        own = {"labels": options.labels, "unlabelled": options.unlabelled}
+        home.write_membership(home.membership().model_copy(update=own))
     home.finished_file.unlink(missing_ok=True)  # the run may have been extended
     return home.root
 

@@ -91,9 +91,9 @@ class Host:
     def _read_data(self, run: RunDescription, member: Membership) -> Mapping[str, Share]:
         if not member.invited:
             return plan_again(run.config.with_data(self._options.data), run.data_sha256).shares
-        options = replace(self._options, labels=member.labels)
+        options = replace(self._options, labels=member.labels, unlabelled=member.unlabelled)
         share, notes = options.own_share(run.config, member.name)
-        for note in [*notes, f"training on {len(share.train):,} images"]:
+        for note in [*notes, f"training on {share.size:,} images", *run.config.privacy.described()]:
             log.info("%s", note, extra={"client": member.name})
         return {member.name: share}
 

@@ -12,6 +12,7 @@ from feddet.detectors.state import load_state
 from feddet.tensors.schema import Tensors
 from feddet.training import stand_ins
 from feddet.training.batches import Batches
+from feddet.training.private import Lots
 from feddet_client.site import Site
 
 log = logging.getLogger(__name__)
@@ -25,7 +26,8 @@ def current_stand_ins(
     if before.get("images") != len(site.images):  # none yet, or the site's data has changed
         before = {}
     is_due = stand_ins.is_due(int(before.get("round", 0)), number, config.rounds)
-    if not site.unlabelled or confidence is None or not is_due:
+    # Whether a class has enough of them turns on every image, which privacy per image forbids.
+    if not site.unlabelled or confidence is None or not is_due or config.privacy.is_per_image:
         return before
     load_state(detector, weights)
     boxes = stand_ins.find(detector, site.images, site.unlabelled, confidence)
@@ -35,9 +37,11 @@ def current_stand_ins(
     return {"boxes": boxes, "images": np.array(len(site.images)), "round": np.array(number)}
 
 
-def batches_of(site: Site, config: Config, found: Tensors) -> Batches:
+def batches_of(site: Site, config: Config, found: Tensors) -> Batches | Lots:
     """A class that the site does not label stays out of its loss until it has stand-ins."""
     images, left_out = site.images, {*site.unlabelled, *site.absent}
+    if config.privacy.is_per_image:
+        return Lots(images, config, site.unlabelled)
     if found:
         images = _with_stand_ins(images, found["boxes"].tobytes())
         left_out -= set(found["boxes"][:, 1].astype(int).tolist())

@@ -1,15 +1,18 @@
 """What a client keeps on disk between rounds, and within a long one."""
 
+import hashlib
 import logging
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from google.protobuf.message import DecodeError
 
 from feddet.errors import FeddetError
 from feddet.tensors.files import TensorFile, save, without_prefix
 from feddet.tensors.schema import Tensors
 from feddet.training.trainer import Tally
+from feddet.v1.federation_pb2 import UpdateHeader
 
 log = logging.getLogger(__name__)
 
@@ -26,10 +29,15 @@ class Carried(NamedTuple):
     stand_ins: Tensors  # the global model's boxes for the classes that it does not label
 
 
+class Upload(NamedTuple):
+    header: UpdateHeader
+    content: bytes
+    releases: int  # with this one, under differential privacy
+
+
 class Memory:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        folder.mkdir(exist_ok=True)
 
     def keep_only(self, last_update_sha256: str, round_number: int) -> None:
         """Drop the state of earlier rounds, except that of the update that counted last.
@@ -64,6 +72,23 @@ class Memory:
     def save_progress(self, round_number: int, tally: Tally, snapshot: Tensors) -> None:
         encoded = np.frombuffer(tally.model_dump_json().encode(), np.uint8)
         save(self._progress(round_number), {**snapshot, _TALLY: encoded})
+
+    def upload(self, round_number: int) -> Upload | None:
+        parts = _read(self._folder / f"round-{round_number}.upload")
+        try:
+            header, content = UpdateHeader.FromString(parts["header"].tobytes()), parts["content"]
+        except (KeyError, DecodeError):
+            return None
+        is_intact = hashlib.sha256(content.data).hexdigest() == header.sha256
+        return Upload(header, content.tobytes(), int(parts["releases"])) if is_intact else None
+
+    def keep_upload(self, upload: Upload) -> None:
+        parts = {
+            "header": np.frombuffer(upload.header.SerializeToString(), np.uint8),
+            "content": np.frombuffer(upload.content, np.uint8),
+            "releases": np.array(upload.releases),
+        }
+        save(self._folder / f"round-{upload.header.round}.upload", parts)
 
     def _carried(self, update_sha256: str) -> Path | None:
         saved = self._folder.glob("round-*.carried")

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from feddet.config.model import Config
+from feddet.data.inbox import inbox_share
 from feddet.data.plan import plan_site
 from feddet.data.sample import Share
 from feddet.errors import FeddetError
@@ -17,11 +18,16 @@ class Options:
     threads: int | None = None
     rename: dict[str, str] = field(default_factory=dict)
     labels: list[str] = field(default_factory=list)  # the classes that it labels, if not all
+    unlabelled: bool = False  # it has no labels, and makes its own
 
     def own_share(self, config: Config, name: str) -> tuple[Share, list[str]]:
         """An invited site's images under the run's classes, and notes on them."""
         if self.data is None:
             raise FeddetError(f"{name} is an invited site: say where its images are with --data")
+        if self.unlabelled:
+            if config.privacy.is_per_image:
+                raise FeddetError("this run is private per image, so a site cannot label itself")
+            return inbox_share(self.data, config), []
         data = config.data.model_copy(update={"rename": config.data.rename | self.rename})
         labels = {name: self.labels} if self.labels else {}
         return plan_site(

@@ -9,6 +9,8 @@ from feddet.tensors.schema import Tensors
 from feddet.v1 import federation_pb2 as pb
 from feddet.wire.attendance import Attendance
 from feddet.wire.connection import Connection
+from feddet_client.ledger import Ledger
+from feddet_client.self_labelling import SelfLabeller
 
 
 class Site:
@@ -17,7 +19,11 @@ class Site:
     ) -> None:
         self.home, self.name = connection.home, connection.name
         self.home.state.mkdir(exist_ok=True)
+        self.ledger = Ledger(self.home, config)
         self.images = CachedImages(share.train, config.train.image_size)
+        self.labeller = (
+            SelfLabeller(self.home, self.name, share, config) if share.labels_itself else None
+        )
         self.unlabelled = share.unlabelled
         self.holdout = CachedImages(share.holdout, config.train.image_size)
         class_boxes = share.class_boxes(config)
@@ -25,8 +31,8 @@ class Site:
         masks = config.strategy.mask_absent and any(class_boxes)
         self.absent = [label for label, count in enumerate(class_boxes) if masks and not count]
         # The counts say something of a site, so they are disclosed only where they are needed.
-        disclosed = class_boxes if config.needs_class_counts else []
-        hello = pb.Hello(examples=len(share.train), class_boxes=disclosed)
+        examples, boxes = share.disclosed(config)
+        hello = pb.Hello(examples=examples, class_boxes=boxes if config.needs_class_counts else [])
         self.attendance = Attendance(connection, hello, news)
 
     def pull(self, artifact: pb.Artifact.ValueType, round_number: int) -> Tensors:

@@ -14,11 +14,13 @@ def models_of(
     task: pb.ScoreTask, pull: Pull, schema: Schema
 ) -> Iterator[tuple[str | None, Tensors]]:
     """The global model, under None, and then each client's."""
-    yield None, pull(pb.PullRequest(artifact=pb.ARTIFACT_WEIGHTS, round=task.round))
+    artifact = pb.ARTIFACT_TRIAL if task.trial else pb.ARTIFACT_WEIGHTS
+    yield None, pull(pb.PullRequest(artifact=artifact, round=task.round))
     if task.clients:
+        coding = Coding(schema, "exact")  # any preset decodes them all
         before = pull(pb.PullRequest(artifact=pb.ARTIFACT_WEIGHTS, round=task.round - 1))
         for client in task.clients:
             update = pull(
                 pb.PullRequest(artifact=pb.ARTIFACT_UPDATE, round=task.round, client=client)
             )
-            yield client, moved(before, Coding(schema, "exact").delta_in(update), schema)
+            yield client, moved(before, coding.delta_in(update), schema)

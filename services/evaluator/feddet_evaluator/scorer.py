@@ -29,6 +29,7 @@ class Scorer:
         self, task: pb.ScoreTask, models: Iterable[tuple[str | None, Tensors]]
     ) -> pb.SubmitScoresRequest:
         request, views = pb.SubmitScoresRequest(round=task.round), {}
+        request.trial_sha256 = task.weights_sha256 if task.trial else ""
         for client, weights in models:
             # A lone client's model is the global one.
             if client is None or len(task.clients) > 1:

@@ -49,6 +49,7 @@ def _attend(connection: Connection, scorer: Scorer, schema: Schema) -> None:
             with suppress(Outdated):
                 scores = scorer.score(task.score, models_of(task.score, pull, schema))
                 connection.call("SubmitScores", scores, attendance.is_current)
-                log.info("mAP50 %.3f", scores.global_model.map50, extra={"round": scores.round})
+                message = "a trial has mAP50 %.3f" if task.score.trial else "mAP50 %.3f"
+                log.info(message, scores.global_model.map50, extra={"round": scores.round})
         news.wait()
         news.clear()

@@ -14,7 +14,9 @@ from feddet.errors import FeddetError
 if TYPE_CHECKING:
     from feddet.data.problems import Problem
 
-app = typer.Typer(help="Look into a data set, or divide it among sites.", no_args_is_help=True)
+app = typer.Typer(
+    help="Look into a data set, divide it, or export a site's labels.", no_args_is_help=True
+)
 
 DataPath = Annotated[Path, typer.Argument(help="A data set's folder, data.yaml or COCO file.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
@@ -100,6 +102,19 @@ def split(
     else:
         _print_table(["", *headings], rows)
     _say(f"Wrote {out}. To train on it: --data {out} --set partition.scheme=folders")
+
+
+@app.command()
+def labels(
+    site: Annotated[
+        Path, typer.Argument(help="A self-labelling client's folder, such as RUN/clients/NAME.")
+    ],
+    out: Annotated[Path, typer.Option(help="A new folder, for the images and a COCO file.")],
+) -> None:
+    """Export the labels that a site has made with the global model, marked as model-labelled."""
+    from feddet.data.model_labels import export_labels
+
+    _say(f"Wrote {export_labels(site, out):,} model-labelled images to {out}")
 
 
 def _print_problems(problems: "list[Problem]", most: int | None) -> None:

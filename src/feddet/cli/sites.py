@@ -55,7 +55,7 @@ def join(
         str,
         typer.Argument(envvar="FEDDET_TOKEN", help="From `feddet invite`; - reads it from input."),
     ],
-    data: Annotated[Path, typer.Option(help="This site's labelled images.")],
+    data: Annotated[Path, typer.Option(help="This site's images.")],
     rename: Annotated[
         list[str] | None,
         typer.Option(metavar="THEIRS=OURS", help="Map a class in this data to one of the run's."),
@@ -63,6 +63,10 @@ def join(
     labels: Annotated[
         str, typer.Option(metavar="CLASS,...", help="The classes that it labels, if not all.")
     ] = "",
+    unlabelled: Annotated[
+        bool,
+        typer.Option("--unlabelled", help="Label its images and videos with the global model."),
+    ] = False,
     state: Annotated[
         Path | None,
         typer.Option(envvar="FEDDET_STATE", help="Where keys and training state are kept."),
@@ -81,7 +85,9 @@ def join(
         raise FeddetError(f"--rename {malformed[0]}: expected THEIRS=OURS")
     renames = dict(pair.split("=", 1) for pair in rename or ())
     labelled = [name.strip() for name in labels.split(",") if name.strip()]
-    options = Options(aggregator, data, device, threads, renames, labelled)
+    if unlabelled and (labelled or renames):
+        raise FeddetError("--unlabelled reads no labels: leave out --labels and --rename")
+    options = Options(aggregator, data, device, threads, renames, labelled, unlabelled)
     serve(enrol(sys.stdin.read() if token == "-" else token, state, options), options)
 
 

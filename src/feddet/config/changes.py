@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from feddet.config.conflicts import require_workable
 from feddet.config.loading import Settings, settings_of, validate
 from feddet.config.model import Config
 from feddet.errors import FeddetError
@@ -10,6 +11,7 @@ from feddet.errors import FeddetError
 _OPEN = {
     "classes": None,
     "partition.clients": None,
+    "privacy.noise_multiplier": None,
     "scoring.by": "auto",
     "scoring.every": None,
     "strategy.mask_absent": None,
@@ -24,6 +26,7 @@ _OPEN = {
 _CHANGEABLE = (
     "data.path",  # the images and labels themselves are compared
     "data.validation",
+    "defence.tolerance",
     "keep_checkpoints",
     "participation.deadline_s",
     "participation.max_examples",
@@ -41,8 +44,8 @@ def continued(stored: Config, requested: Config, where: object) -> Config:
     """The config with which the stored run goes on."""
     old = settings_of(stored)
     new = settings_of(requested) | _length(stored, requested, where)
-    if stored.strategy.name == "fedsgd":
-        new["train.steps"] = new["train.steps"] or 1
+    if stored.strategy.name == "fedsgd" or stored.privacy.is_per_image:
+        new["train.steps"] = new["train.steps"] or old["train.steps"]
     changes = {k: v for k, v in new.items() if v != old[k] and (k, v) not in _OPEN.items()}
     refused = [
         f"{key} is {old[key]} there and {value} here"
@@ -55,7 +58,8 @@ def continued(stored: Config, requested: Config, where: object) -> Config:
             f"{where} holds another run ({'; '.join(refused[:4])}{more}). "
             "Choose another --out, or leave out the config to continue that run"
         )
-    return validate(old | changes)
+    require_workable(config := validate(old | changes))
+    return config
 
 
 def _length(stored: Config, requested: Config, where: object) -> Settings:

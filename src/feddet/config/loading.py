@@ -11,7 +11,8 @@ import yaml
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from feddet.config.model import Config, Section
+from feddet.config.model import Config
+from feddet.config.section import Section
 from feddet.errors import FeddetError, suggest
 
 # Values by dotted key, not yet validated. A later one replaces an earlier one.
@@ -129,7 +130,7 @@ def validate(settings: Settings) -> Config:
 def _normalized(key: str, value: Any, base: Path) -> Any:
     if not isinstance(value, str | Path):
         return value
-    if key == "classes":
+    if key in ("classes", "self_labelling.clients"):
         return [name.strip() for name in str(value).split(",")]
     is_word = typing.get_origin(FIELDS[key].annotation) is typing.Literal
     if is_word or (key == "model.weights" and str(value).lower() in _WEIGHT_WORDS):

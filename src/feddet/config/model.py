@@ -4,25 +4,13 @@ import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
 
-Fraction = Annotated[float, Field(ge=0, le=1)]
-Count = Annotated[int, Field(ge=1)]
-Positive = Annotated[float, Field(gt=0)]
-NonNegative = Annotated[float, Field(ge=0)]
+from feddet.config.protection import DefenceConfig, PrivacyConfig
+from feddet.config.section import Count, Fraction, NonNegative, Positive, Section
 
 USUAL_BATCH_SIZE = 16
 USUAL_MOSAIC = 0.5
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid",
-        frozen=True,
-        allow_inf_nan=False,
-        coerce_numbers_to_str=True,
-        use_attribute_docstrings=True,
-    )
 
 
 class DataConfig(Section):
@@ -217,6 +205,27 @@ class TransferConfig(Section):
     """How updates and weights cross the network: as float32, or about 20 or 50 times smaller."""
 
 
+class SelfLabellingConfig(Section):
+    clients: list[str] = []
+    """The local clients that have no labels, and make their own with the global model. An invited
+    site uses `feddet join --unlabelled`."""
+    confidence: Annotated[float, Field(gt=0, lt=1)] = 0.5
+    """From this confidence, a box of the global model becomes a label."""
+    doubt: Annotated[float, Field(gt=0, lt=1)] = 0.2
+    """From this confidence up to the other, a box is neither a label nor background."""
+    start: Fraction | None = None
+    """The share of the run before which these clients do not train. By default 0.3 from random
+    weights, and otherwise 0."""
+    frames_per_second: Positive = 2.0
+    """How many frames are taken from a video."""
+
+    @model_validator(mode="after")
+    def _doubt_is_the_lower(self) -> Self:
+        if self.doubt > self.confidence:
+            raise ValueError(f"doubt ({self.doubt:g}) may not be above confidence: lower it")
+        return self
+
+
 class Config(Section):
     epochs: Annotated[float, Field(gt=0, le=100_000)] | None = None
     """The run's length in passes over the images, from which feddet works out `rounds`. It is 20
@@ -239,6 +248,9 @@ class Config(Section):
     scoring: ScoringConfig = ScoringConfig()
     participation: ParticipationConfig = ParticipationConfig()
     transfer: TransferConfig = TransferConfig()
+    defence: DefenceConfig = DefenceConfig()
+    privacy: PrivacyConfig = PrivacyConfig()
+    self_labelling: SelfLabellingConfig = SelfLabellingConfig()
 
     @model_validator(mode="after")
     def _classes_are_distinct(self) -> Self:
@@ -263,7 +275,19 @@ class Config(Section):
 
     @property
     def needs_class_counts(self) -> bool:
-        return self.participation.selection == "coverage"
+        return self.participation.selection == "coverage" or self.defence.gate
+
+    @property
+    def fewest_updates(self) -> int:
+        """With which a round can close."""
+        needs = self.participation.quorum or 1, self.defence.fewest, self.privacy.fewest
+        return max(needs)
+
+    @property
+    def self_labelling_start(self) -> float:
+        """A model that has only begun to learn is sure of much that is wrong."""
+        usual = 0.3 if self.model.weights == "none" else 0
+        return usual if self.self_labelling.start is None else self.self_labelling.start
 
     @property
     def flip_chance(self) -> float:
@@ -272,6 +296,10 @@ class Config(Section):
             return self.train.augment.flip
         words = re.findall("[A-Z]?[a-z]+|[A-Z]+", " ".join(self.classes or ()))
         return 0 if {"left", "right"} & set(map(str.lower, words)) else 0.5
+
+    def protections(self) -> list[str]:
+        """A line for each that is on, for people."""
+        return [*self.defence.described(), *self.privacy.described()]
 
     def with_rounds(self, rounds: int) -> Self:
         """A run whose length is in epochs keeps them in proportion."""

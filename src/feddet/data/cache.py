@@ -1,13 +1,11 @@
 """Images decoded once, at training size, into a file that is memory-mapped."""
 
-import copy
 import hashlib
 import os
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 
@@ -26,11 +24,14 @@ _DECODED_AT_ONCE = 64
 class CachedImages:
     """The file is each fitted image's RGB bytes in turn; the samples' sizes say where each is."""
 
-    def __init__(self, samples: Sequence[Sample], image_size: int) -> None:
+    def __init__(
+        self, samples: Sequence[Sample], image_size: int, pixels: Sequence[Pixels] = ()
+    ) -> None:
+        """`pixels` are the samples', if they have been fitted already."""
         self.samples = samples
         self.with_objects = _with_objects(samples)
         self.image_size = image_size
-        self.pixels = self._map() if samples else []
+        self.pixels = pixels or (self._map() if samples else [])
 
     def _map(self) -> list[Pixels]:
         sizes = [
@@ -47,11 +48,13 @@ class CachedImages:
             for part, (width, height) in zip(parts, sizes, strict=True)
         ]
 
-    def relabelled(self, samples: Sequence[Sample]) -> Self:
+    def relabelled(self, samples: Sequence[Sample]) -> "CachedImages":
         """The same pixels, under other boxes."""
-        twin = copy.copy(self)
-        twin.samples, twin.with_objects = samples, _with_objects(samples)
-        return twin
+        return CachedImages(samples, self.image_size, self.pixels)
+
+    def subset(self, indices: Sequence[int]) -> "CachedImages":
+        samples, pixels = [self.samples[i] for i in indices], [self.pixels[i] for i in indices]
+        return CachedImages(samples, self.image_size, pixels)
 
     def __len__(self) -> int:
         return len(self.samples)

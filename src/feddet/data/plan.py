@@ -11,7 +11,9 @@ from feddet.config.model import Config
 from feddet.data.classes import renamed
 from feddet.data.dataset import Dataset
 from feddet.data.holdout import for_scoring
+from feddet.data.inbox import inbox_share
 from feddet.data.matching import KIND_FOLDERS
+from feddet.data.partition import client_names
 from feddet.data.planner import Planner
 from feddet.data.reading import read_dataset
 from feddet.data.sample import Sample, Share
@@ -61,11 +63,16 @@ def plan_data(config: Config) -> DataPlan:
 
     central_path = config.data.validation
     sites: dict[str, Dataset] = {}
+    inboxes: dict[str, Share] = {}
     whole = None
     if path and config.partition.scheme == "folders":
         folders, central_folder = _site_folders(path)
         central_path = central_path or central_folder
-        sites = {folder.name: _read(folder) for folder in folders if local}
+        for folder, name in zip(folders, client_names(f.name for f in folders), strict=True):
+            if name in config.self_labelling.clients and local:
+                inboxes[folder.name] = inbox_share(folder, config)
+            elif local:
+                sites[folder.name] = _read(folder)
         central_path = None if by_sites else central_path
     elif path and (local or not central_path):
         whole = _read(path)
@@ -77,21 +84,25 @@ def plan_data(config: Config) -> DataPlan:
         )
 
     datasets = [dataset for dataset in (whole, *sites.values(), central) if dataset]
+    if inboxes and not datasets:
+        raise FeddetError(f"nothing in {path} has labels to score on; set data.validation")
     planner = Planner(config, _classes(config, datasets), datasets)
     validation = planner.samples(central, for_scoring(central, config.data)) if central else []
     shares: dict[str, Share] = {}
     if whole:
         shares, validation = planner.one_dataset(whole, validation)
-    elif sites:
-        shares = planner.folders(sites, validation)
+    elif sites or inboxes:
+        shares = planner.folders(sites, inboxes, validation)
     if strangers := sorted(config.labels.keys() - shares.keys()):
         raise FeddetError(
             f"labels: there is no local client {strangers[0]}; {suggest(strangers[0], shares)}. "
             "An invited site gives its own to `feddet join --labels`"
         )
+    _check_self_labelling(config, shares)
     shares = {name: planner.labelled(name, share) for name, share in shares.items()}
     planner.note_absent_classes(list(shares.values()), validation)
     roots = [dataset.root.resolve() for dataset in datasets]
+    roots += [share.inbox for share in inboxes.values() if share.inbox]
     return DataPlan(planner.classes, shares, [] if by_sites else validation, planner.notes, roots)
 
 
@@ -117,6 +128,22 @@ def plan_site(config: Config, path: Path, name: str) -> tuple[Share, list[str]]:
     return share, planner.notes
 
 
+def _check_self_labelling(config: Config, shares: dict[str, Share]) -> None:
+    names = set(config.self_labelling.clients)
+    if strangers := sorted(names - shares.keys()):
+        raise FeddetError(
+            f"self_labelling.clients: there is no local client {strangers[0]}; "
+            f"{suggest(strangers[0], shares)}. An invited site uses `feddet join --unlabelled`"
+        )
+    if both := names & config.labels.keys():
+        raise FeddetError(f"{min(both)} is in both labels and self_labelling.clients; keep one")
+    if names and names == shares.keys() and config.model.weights == "none":
+        raise FeddetError(
+            "no client has labels, and random weights can make none; set model.weights, or take a "
+            "client out of self_labelling.clients"
+        )
+
+
 def _plan_baseline(config: Config) -> DataPlan:
     """One client, with the images of all a federation's clients or of one of them.
 
@@ -130,7 +157,10 @@ def _plan_baseline(config: Config) -> DataPlan:
     divided = config.partition.model_copy(
         update={"clients": clients, "pooled_from": None, "only": None}
     )
-    plan = plan_data(config.model_copy(update={"partition": divided}))
+    # Labels that were only set aside are used. An inbox has none, and gives nothing.
+    inboxes = config.self_labelling.clients if divided.scheme == "folders" else []
+    labelling = config.self_labelling.model_copy(update={"clients": inboxes})
+    plan = plan_data(config.model_copy(update={"partition": divided, "self_labelling": labelling}))
     if only and only not in plan.shares:
         raise FeddetError(f"partition.only: there is no share {only}; {suggest(only, plan.shares)}")
     kept = [plan.shares[only]] if only else plan.shares.values()

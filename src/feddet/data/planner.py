@@ -50,9 +50,13 @@ class Planner:
         holdout = self.samples(dataset, division.validation) if scores else []
         return Share(self.samples(dataset, division.train), holdout)
 
-    def folders(self, sites: dict[str, Dataset], central: list[Sample]) -> dict[str, Share]:
+    def folders(
+        self, sites: dict[str, Dataset], inboxes: dict[str, Share], central: list[Sample]
+    ) -> dict[str, Share]:
         shares = {name: self.site(data, name, scores=not central) for name, data in sites.items()}
-        sizes = {name: len(share.train) for name, share in shares.items()}
+        sizes = {name: share.size for name, share in (shares | inboxes).items()}
+        if inboxes and self.config.partition.clients not in (None, len(sizes)):
+            raise FeddetError("an unlabelled folder is a client by itself; unset partition.clients")
         pools = pool(sizes, self.config.partition.clients, "folders")
         names = client_names("" if folders[1:] else folders[0] for folders in pools)
         scored = {sample.image for sample in central}
@@ -60,7 +64,8 @@ class Planner:
             if both := [sample for sample in share.train if sample.image in scored]:
                 raise FeddetError(f"{both[0].image} is both trained on and in data.validation")
         return {
-            name: Share(
+            name: inboxes.get(folders[0])
+            or Share(
                 [sample for folder in folders for sample in shares[folder].train],
                 [sample for folder in folders for sample in shares[folder].holdout],
             )
@@ -110,7 +115,9 @@ class Planner:
         return shares, validation
 
     def labelled(self, name: str, share: Share) -> Share:
-        """Under `labels`, if that names this client."""
+        """Under `labels` or `self_labelling`, if either names this client."""
+        if name in self.config.self_labelling.clients:
+            return share.without_labels()
         if name not in self.config.labels:
             return share
         index = {name.casefold(): label for label, name in enumerate(self.classes)}
@@ -122,7 +129,7 @@ class Planner:
         return share.labelling_only(labels, len(self.classes))
 
     def note_absent_classes(self, shares: list[Share], validation: list[Sample]) -> None:
-        trained = [sample for share in shares for sample in share.train]
+        trained = [sample for share in shares if not share.labels_itself for sample in share.train]
         scored = validation or [sample for share in shares for sample in share.holdout]
         for role, samples in (("training", trained), ("validation", scored)):
             present = {label for sample in samples for label in sample.annotations.labels.tolist()}

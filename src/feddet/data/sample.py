@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from feddet.boxes import Annotations
+from feddet.boxes import NO_BOXES, Annotations
 from feddet.config.model import Config
 
 
@@ -16,6 +16,7 @@ class Sample:
     width: int  # after EXIF rotation, like the boxes
     height: int
     annotations: Annotations
+    frame: int | None = None  # where `image` is a video
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,17 @@ class Share:
     train: list[Sample]
     holdout: list[Sample]  # empty unless the sites do the scoring
     unlabelled: Sequence[int] = ()  # classes whose objects its images may hold with no box
+    labels_itself: bool = False  # with the global model: `train` then has no boxes
+    inbox: Path | None = None  # a folder of images and videos that may grow, in place of `train`
+    inbox_size: int = 0  # the images and frames that it held when it was read
+
+    @property
+    def size(self) -> int:
+        return len(self.train) + self.inbox_size
+
+    def without_labels(self) -> "Share":
+        train = [replace(sample, annotations=NO_BOXES) for sample in self.train]
+        return replace(self, train=train, holdout=[], labels_itself=True)
 
     def labelling_only(self, labels: Sequence[int], class_count: int) -> "Share":
         unlabelled = [label for label in range(class_count) if label not in labels]
@@ -35,8 +47,12 @@ class Share:
         return Share(train, holdout, unlabelled)
 
     def class_boxes(self, config: Config) -> list[int]:
-        labels = np.concatenate([sample.annotations.labels for sample in self.train])
+        labels = np.concatenate([NO_BOXES.labels, *(s.annotations.labels for s in self.train)])
         return [int(count) for count in np.bincount(labels, minlength=len(config.classes or ()))]
+
+    def disclosed(self, config: Config) -> tuple[int, list[int]]:
+        """The most that the aggregator is ever told: its images, and its boxes by class."""
+        return (1, []) if config.privacy.is_differential else (self.size, self.class_boxes(config))
 
 
 def _without(sample: Sample, classes: list[int]) -> Sample:

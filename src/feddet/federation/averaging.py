@@ -27,20 +27,31 @@ class Update:
     examples: int
     delta: TensorStream
     completed: float = 1.0  # the share of its planned steps that the client took
+    confident: float = 1.0  # the share of its images that it could label, if it labels itself
 
 
 def shares(examples: Mapping[str, int], strategy: StrategyConfig) -> dict[str, float]:
     """pᵢ by client, in name order, so that no sum depends on who was first."""
-    sizes = dict.fromkeys(examples, 1) if strategy.weighting == "uniform" else examples
-    total = sum(sizes.values())
+    return _normalized({client: _size(count, strategy) for client, count in examples.items()})
+
+
+def _size(examples: int, strategy: StrategyConfig) -> int:
+    return 1 if strategy.weighting == "uniform" else examples
+
+
+def _normalized(sizes: Mapping[str, float]) -> dict[str, float]:
+    total = sum(sizes[client] for client in sorted(sizes))
     return {client: sizes[client] / total for client in sorted(sizes)}
 
 
 def mean_delta(
     updates: Iterable[Update], schema: Schema, strategy: StrategyConfig
 ) -> dict[str, NDArray[Any]]:
-    by_client = {update.client: update for update in updates}
-    share_of = shares({client: u.examples for client, u in by_client.items()}, strategy)
+    """Empty if no update has any weight."""
+    by_client = {update.client: update for update in updates if update.confident}
+    share_of = _normalized(
+        {client: _size(u.examples, strategy) * u.confident for client, u in by_client.items()}
+    )
     mean_completed = sum(share * by_client[c].completed for c, share in share_of.items())
 
     total: dict[str, NDArray[Any]] = {}

@@ -1,10 +1,9 @@
-"""A whole round at the server, as a function from its state and the updates to its next state."""
+"""A round at the server, as a function from its state and the mean update to its next state."""
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from feddet.config.model import Config
-from feddet.federation.averaging import Update, mean_delta, moved
+from feddet.federation.averaging import moved
 from feddet.federation.server import server_step
 from feddet.tensors.coding import Coding
 from feddet.tensors.files import with_prefix, without_prefix
@@ -17,11 +16,10 @@ class Folded(NamedTuple):
     coded_step: Tensors  # empty unless the preset is lossy
 
 
-def fold(
-    number: int, before: Folded, updates: Iterable[Update], schema: Schema, config: Config
-) -> Folded:
+def fold(number: int, before: Folded, mean: Tensors, schema: Schema, config: Config) -> Folded:
     """Under a lossy preset the weights take the step as it is decoded, as every client's do."""
-    mean = mean_delta(updates, schema, config.strategy)
+    if not mean:  # no update counts
+        return before._replace(coded_step={})
     moments = without_prefix("moments/", before.carried)
     step, moments = server_step(number, mean, before.weights, moments, schema, config)
     carried = with_prefix("moments/", moments)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 class Gathering:
     """One answer from each of some members: their updates, or their scores.
 
-    With no quorum it waits for all of them, however long. With one, it closes once the quorum has
+    With no deadline it waits for all of them, however long. With one, it closes once the quorum has
     answered and either the deadline has passed or all the others are absent.
     """
 
@@ -40,15 +40,19 @@ class Gathering:
             self.answered.discard(name)
 
     def close_if_ready(self, now: float, absent: Set[str]) -> bool:
-        if self._has_enough() and self._is_done_waiting(now, absent):
+        if self.has_enough() and self._is_done_waiting(now, absent):
             self.closed = True
         return self.closed
 
     def is_short(self, now: float, absent: Set[str]) -> bool:
         """Whether those invited have proved too few, so that everyone else should be asked."""
-        return not self._has_enough() and self._is_done_waiting(now, absent)
+        return not self.has_enough() and self._is_done_waiting(now, absent)
 
-    def _has_enough(self) -> bool:
+    def is_hopeless(self) -> bool:
+        """Whether too few are left, of those invited, for it ever to close."""
+        return len(self.answered) + len(self.waiting_for) < (self.quorum or 1)
+
+    def has_enough(self) -> bool:
         return len(self.answered) >= (self.quorum or 1)
 
     def _is_done_waiting(self, now: float, absent: Set[str]) -> bool:

@@ -21,11 +21,16 @@ class Candidate:
 
 
 def select(
-    candidates: Iterable[Candidate], config: ParticipationConfig, seed: int, round_number: int
+    candidates: Iterable[Candidate],
+    config: ParticipationConfig,
+    seed: int,
+    round_number: int,
+    fewest: int = 1,
+    most: int | None = None,
 ) -> set[str]:
     ordered = sorted(candidates, key=lambda candidate: candidate.name)
-    count = max(round(config.fraction * len(ordered)), config.quorum or 1)
-    if config.selection != "all" and count < len(ordered):
+    count = max(round(config.share * len(ordered)), config.quorum or 1, fewest)
+    if (count := min(count, most or count)) < len(ordered):
         generator = seeds.generator(seed, "selection", round_number)
         ordered = _RULES[config.selection](ordered, count, generator)
     return {candidate.name for candidate in ordered}
@@ -67,6 +72,7 @@ def _by_coverage(pool: list[Candidate], count: int, rng: np.random.Generator) ->
 
 
 _RULES: dict[str, Callable[[list[Candidate], int, np.random.Generator], list[Candidate]]] = {
+    "all": _at_random,  # where a round has no room for all
     "random": _at_random,
     "loss": _by_loss,
     "coverage": _by_coverage,

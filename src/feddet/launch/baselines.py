@@ -4,12 +4,11 @@ from pathlib import Path
 
 from feddet.config.loading import Settings, settings_of, validate
 from feddet.config.model import USUAL_BATCH_SIZE, Config
+from feddet.data.plan import plan_data
 from feddet.errors import FeddetError
 from feddet.launch.choices import passes_a_round
 from feddet.machine import cores
-from feddet.runs import database
 from feddet.runs.directory import RunDirectory
-from feddet.runs.members import Members, Role
 from feddet.runs.results import ALONE_PREFIX, BASELINES_FOLDER, CENTRALIZED
 
 # A lone client waits for nobody, and has no drift to correct and no link to spare.
@@ -50,14 +49,14 @@ def baseline_configs(
 ) -> dict[Path, Config]:
     """Each baseline's config by its run directory, given the federation's resolved config."""
     require_federation(config)
-    with database.connect(run) as connection:
-        members = Members(connection).all()
-    examples = {m.name: m.examples for m in members if m.local and m.role == Role.CLIENT}
-    sizes = list(examples.values())
+    shares = plan_data(config).shares
+    examples = {name: share.size for name, share in shares.items() if not share.labels_itself}
+    sizes = [share.size for share in shares.values()]
     # The one client gets the cores that the federation's clients had between them.
     threads = min(cores(), (config.train.threads or 1) * min(processes or len(sizes), len(sizes)))
 
-    length = _length(config, sizes)
+    length, settings = _length(config, sizes), settings_of(config).items()
+    unprotected = {k: v for k, v in settings if not k.startswith(("defence.", "privacy."))}
 
     configs = {}
     for client, count in [(None, sum(sizes)), *sorted(examples.items())]:
@@ -69,7 +68,7 @@ def baseline_configs(
             "participation.max_examples": max(count, config.participation.max_examples),
             "train.threads": None if RunDirectory(root).manifest_file.exists() else threads,
         }
-        configs[root] = validate(settings_of(config) | length | own)
+        configs[root] = validate(unprotected | length | own)
     return configs
 
 

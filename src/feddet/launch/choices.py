@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from feddet.config.conflicts import require_workable
 from feddet.config.loading import Settings, settings_of, validate
 from feddet.config.model import USUAL_BATCH_SIZE, USUAL_MOSAIC, Config
 from feddet.data.fitting import padded
@@ -30,13 +31,23 @@ def settled(config: Config, plan: DataPlan) -> Config:
             "scoring.clients needs a central validation set: set data.validation, or set "
             "scoring.clients to false"
         )
-    if config.epochs and not plan.shares:
+    if config.epochs and not plan.shares and not config.privacy.is_per_image:
         raise FeddetError(
             "epochs needs the clients' image counts, and invited sites' are not known yet: set "
             "rounds instead"
         )
-    for choose in (_members, _strategy, _step, _rounds, _batchnorm, _scoring, _augmentation):
+    for choose in (
+        _members,
+        _strategy,
+        _step,
+        _rounds,
+        _batchnorm,
+        _scoring,
+        _augmentation,
+        _noise,
+    ):
         config = validate(settings_of(config) | choose(config, plan))
+        require_workable(config)
     return config
 
 
@@ -60,18 +71,24 @@ def _strategy(config: Config, plan: DataPlan) -> Settings:
         or config.strategy.server_momentum
         or config.scoring.clients
         or config.transfer.preset != "exact"
+        or config.defence.gate  # one step's harm is lost in the noise of a score
+        or config.privacy.is_per_client  # every round is paid for
     )
     if suits_fedsgd and not wants_local_steps:
         return {"strategy.name": "fedsgd"}
     # A whole round of "never this class" would undo what the sites that have it have taught.
     masks = len(plan.shares) != 1 and config.strategy.mask_absent is not False
+    masks = masks and not config.privacy.is_per_image
     return {"strategy.name": "fedavg", "strategy.mask_absent": config.strategy.mask_absent or masks}
 
 
 def _step(config: Config, plan: DataPlan) -> Settings:
     train, is_fedsgd = config.train, config.strategy.name == "fedsgd"
     batch_size, accumulate = train.images_per_pass, train.accumulate or 1
-    if is_fedsgd and config.epochs and not train.accumulate:
+    steps = 1 if is_fedsgd else train.steps
+    if config.privacy.is_per_image:  # no image count may decide anything
+        steps = steps or round(train.epochs / config.privacy.sample_rate)
+    elif is_fedsgd and config.epochs and not train.accumulate:
         images = min(config.epochs * sum(_sizes(plan)) / FEDSGD_ROUNDS, _MOST_IMAGES_A_STEP)
         each = max(
             _FEWEST_IMAGES_A_CLIENT, images / (len(plan.shares) * config.participation.share)
@@ -79,7 +96,6 @@ def _step(config: Config, plan: DataPlan) -> Settings:
         most = max(USUAL_BATCH_SIZE, _PIXELS_A_PASS // train.image_size**2)
         accumulate = math.ceil(round(each) / (train.batch_size or most))
         batch_size = train.batch_size or round(each / accumulate)
-    steps = 1 if is_fedsgd else train.steps
     return {"train.batch_size": batch_size, "train.accumulate": accumulate, "train.steps": steps}
 
 
@@ -92,7 +108,9 @@ def _rounds(config: Config, plan: DataPlan) -> Settings:
 def _batchnorm(config: Config, plan: DataPlan) -> Settings:
     if config.train.freeze_batchnorm_from != "auto":
         return {}
-    skew = _class_skew(plan.shares.values(), config)
+    if config.privacy.is_differential:
+        return {"train.freeze_batchnorm_from": 1}
+    skew = _class_skew(_labelled(plan), config)
     freezes = config.strategy.name == "fedsgd" and skew > _SKEW_THAT_MISLEADS_BATCHNORM
     # The statistics take some ten rounds to forget their first values.
     first = 1 + max(10, round(_FREEZE_AFTER * config.rounds))
@@ -108,7 +126,7 @@ def _scoring(config: Config, plan: DataPlan) -> Settings:
 
 
 def _augmentation(config: Config, plan: DataPlan) -> Settings:
-    samples = [sample for share in plan.shares.values() for sample in share.train]
+    samples = [sample for share in _labelled(plan) for sample in share.train]
     samples, size = samples or plan.validation, config.train.image_size
     scales = [size / max(sample.width, sample.height) for sample in samples]
     sides = [
@@ -117,7 +135,9 @@ def _augmentation(config: Config, plan: DataPlan) -> Settings:
         for side in np.diff(sample.annotations.boxes_xyxy.reshape(-1, 2, 2), axis=1).max((1, 2))
     ]
     crop, mosaic = 0, USUAL_MOSAIC
-    if sides and np.median(sides) > size / 2:
+    if config.privacy.is_differential:  # the config is public, so the boxes may not shape it
+        mosaic = 0
+    elif sides and np.median(sides) > size / 2:
         mosaic = 0  # a tile would shrink its object to a size that is never scored
     elif sides and len(sides) <= _OBJECTS_A_CROP * len(samples):
         side = max(_SMALLEST_CROP, padded(math.ceil(1.5 * np.quantile(sides, 0.9))))
@@ -130,15 +150,36 @@ def _augmentation(config: Config, plan: DataPlan) -> Settings:
     }
 
 
+def _noise(config: Config, plan: DataPlan) -> Settings:
+    if not config.privacy.is_differential:
+        return {}
+    from feddet.privacy import accounting  # which imports torch
+
+    if config.privacy.noise_multiplier is None:
+        return {"privacy.noise_multiplier": accounting.least_noise(config)}
+    if not accounting.can_afford(1, config):
+        raise FeddetError(
+            f"one round would cost an epsilon of {accounting.epsilon_of(1, config):.3g}: raise "
+            "privacy.epsilon, or leave out privacy.noise_multiplier"
+        )
+    return {}
+
+
 def passes_a_round(config: Config, sizes: list[int]) -> float:
     """Over the images of all the clients, which hold `sizes` of them."""
     train = config.train
+    if config.privacy.is_per_image:
+        return (train.steps or 1) * config.privacy.sample_rate * config.participation.share
     passes = train.steps and train.steps * train.images_per_step * len(sizes) / sum(sizes)
     return (passes or train.epochs) * config.participation.share
 
 
 def _sizes(plan: DataPlan) -> list[int]:
-    return [len(share.train) for share in plan.shares.values()]
+    return [share.size for share in plan.shares.values()]
+
+
+def _labelled(plan: DataPlan) -> list[Share]:
+    return [share for share in plan.shares.values() if not share.labels_itself]
 
 
 def _class_skew(shares: Iterable[Share], config: Config) -> float:

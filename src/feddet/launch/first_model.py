@@ -4,13 +4,14 @@ import re
 from pathlib import Path
 
 import torch
+from torch.nn.functional import interpolate
 
 from feddet import seeds
 from feddet.config.architecture import Architecture
 from feddet.config.model import Config
 from feddet.detectors import registry
-from feddet.detectors.interface import Detector
-from feddet.detectors.state import read_state, schema_of
+from feddet.detectors.interface import Detector, Targets
+from feddet.detectors.state import batchnorms, read_state, schema_of
 from feddet.detectors.stored import load_detector
 from feddet.errors import FeddetError
 from feddet.runs.directory import RunDirectory
@@ -26,9 +27,28 @@ def first_model(config: Config, classes: list[str]) -> tuple[Architecture, Schem
         detector = _from_another_run(config, classes) or registry.create(
             model.name, model.weights, classes, image_size
         )
+        if config.privacy.is_differential and model.weights == "none":
+            _calibrate(detector, image_size)
     schema = schema_of(detector, model.freeze)
     architecture = detector.architecture.model_copy(update={"image_size": image_size})
     return architecture, schema, read_state(detector, schema.shapes(*Kind))
+
+
+@torch.no_grad()
+def _calibrate(detector: Detector, image_size: int) -> None:
+    """Set BatchNorm's statistics from blotches of random colour, since no site's may be used.
+
+    Frozen at 0 and 1, they would let the signal of random weights fade to nothing.
+    """
+    side, layers = min(image_size, 128), batchnorms(detector.network).values()
+    blotches = [torch.rand(8, 3, count, count) for count in (2, 4, 8, 16)]
+    images = torch.cat([interpolate(each, side, mode="bilinear") for each in blotches])
+    index = torch.arange(len(images))
+    boxes_xyxy = torch.tensor([0.25, 0.25, 0.75, 0.75]).mul(side).expand(len(images), 4)
+    for layer in layers:
+        layer.momentum = 1.0
+    detector.network.train()
+    detector.loss(images, Targets(index, torch.zeros_like(index), boxes_xyxy), 0)
 
 
 def _from_another_run(config: Config, classes: list[str]) -> Detector | None:

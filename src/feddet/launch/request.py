@@ -1,11 +1,20 @@
 """Works out which config a command means."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from feddet.config.loading import Settings, flatten, laid_over, read_settings, settings_of, validate
+from feddet.config.conflicts import conflicts, require_workable
+from feddet.config.loading import (
+    Settings,
+    flatten,
+    laid_over,
+    read_settings,
+    recipes,
+    settings_of,
+    validate,
+)
 from feddet.config.model import Config
 from feddet.detectors.registry import training_defaults
 from feddet.launch.choices import FEDSGD_ROUNDS
@@ -31,21 +40,29 @@ def requested_config(
     run: RunDirectory,
     data: PathLike | None,
     overrides: Mapping[str, Any],
+    say: Callable[[str], None] = lambda _: None,
 ) -> Config:
     """With no source: the run's own config, else the defaults for real data, else the demo."""
     changes = flatten(overrides) | flatten({"data.path": Path(data)} if data else {})
     settings: Settings
+    is_recipe = False
     if isinstance(source, Mapping):
         settings = laid_over({}, flatten(source))
     elif source is not None:
         settings = laid_over({}, read_settings(os.fspath(source)))
+        is_recipe = os.fspath(source) in recipes()
     elif run.manifest_file.exists():
         settings = settings_of(run.read_manifest().config)
     else:
         has_only_sites = str(changes.get("partition.clients")) == "0"
         has_own_data = changes.get("data.path") or changes.get("data.validation") or has_only_sites
-        settings = {} if has_own_data else read_settings("demo")
-    return _over_defaults(laid_over(settings, changes))
+        settings, is_recipe = {} if has_own_data else read_settings("demo"), True
+    for conflict in conflicts(validate(laid_over(settings, changes))) if is_recipe else ():
+        if conflict.key in settings.keys() - changes.keys():
+            del settings[conflict.key]
+            say(f"note: the recipe's {conflict.key} is switched off, since {conflict}")
+    require_workable(config := _over_defaults(laid_over(settings, changes)))
+    return config
 
 
 def _over_defaults(settings: Settings) -> Config:

@@ -14,6 +14,7 @@ from feddet.data.plan import DataPlan, plan_again, plan_data
 from feddet.errors import FeddetError
 from feddet.launch.choices import settled
 from feddet.launch.credentials import hand_out, read_authority
+from feddet.launch.summary import method_of, summary_of
 from feddet.runs import database
 from feddet.runs.directory import RunDirectory
 from feddet.runs.history import Cost, History
@@ -67,8 +68,9 @@ def _create(
     config = settled(requested, plan)
     for note in plan.notes:
         say(f"note: {note}")
-    say(_summary(plan))
-    say(_method(config))
+    say(summary_of(plan))
+    for line in method_of(config):
+        say(line)
 
     from feddet.launch.first_model import first_model  # seconds of imports, so after the checks
 
@@ -125,27 +127,6 @@ def _local_members(plan: DataPlan, config: Config) -> list[Member]:
     members = [Member(Role.ADMIN, Role.ADMIN, local=True)]
     members.append(Member(Role.EVALUATOR, Role.EVALUATOR, local=True))
     for name, share in plan.shares.items():
-        boxes = share.class_boxes(config)
-        members.append(
-            Member(name, Role.CLIENT, True, examples=len(share.train), class_boxes=boxes)
-        )
+        examples, boxes = share.disclosed(config)
+        members.append(Member(name, Role.CLIENT, True, examples=examples, class_boxes=boxes))
     return members
-
-
-def _summary(plan: DataPlan) -> str:
-    sizes = [f"{name} {len(share.train):,}" for name, share in plan.shares.items()]
-    clients = ", ".join(sizes[:6]) + (f" and {len(sizes) - 6} more" if sizes[6:] else "")
-    scored = f"{len(plan.validation):,} validation images" if plan.validation else "the sites score"
-    return f"training images: {clients or 'none here'}; {scored}"
-
-
-def _method(config: Config) -> str:
-    train = config.train
-    parts = [f"{config.strategy.name}, {config.rounds:,} rounds", f"batch {train.images_per_step}"]
-    if config.strategy.mask_absent:
-        parts.append("absent classes masked")
-    if train.augment.crop:
-        parts.append(f"crops of {train.augment.crop} pixels")
-    if train.freeze_batchnorm_from:
-        parts.append(f"BatchNorm frozen from round {train.freeze_batchnorm_from}")
-    return f"method: {', '.join(parts)}"

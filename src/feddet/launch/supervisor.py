@@ -33,7 +33,7 @@ def supervise(
     metrics: str | None = None,
 ) -> None:
     """Return when the run is finished. If a service fails, stop the rest and raise its cause."""
-    if _is_finished(run, config):
+    if _is_finished(run):
         return
     with Children(run.logs) as children:
         listen = listen or run.invited_to() or _ANY_LOOPBACK_PORT
@@ -49,7 +49,7 @@ def supervise(
         with Admin(run.root, address) as admin:
             while True:
                 ended = children.ended()
-                if ended and _is_finished(run, config):
+                if ended and _is_finished(run):
                     if aggregator in ended:
                         return
                 elif ended := [c for c in ended if not _was_revoked(c, run)]:
@@ -59,7 +59,8 @@ def supervise(
                 time.sleep(_POLL_S)
 
 
-def _is_finished(run: RunDirectory, config: Config) -> bool:
+def _is_finished(run: RunDirectory) -> bool:
+    config = run.read_manifest().config  # afresh, since a privacy budget may cut the run short
     with database.connect(run) as connection:
         return History(connection).is_finished(config.rounds)
 

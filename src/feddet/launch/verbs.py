@@ -1,6 +1,7 @@
 """`feddet.init` and `feddet.run`, which the commands of the same names call."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -32,10 +33,11 @@ def init(
     """
     directory = output_of(config, out, data)
     console = Console(stderr=True, quiet=quiet)
+    say = partial(console.out, highlight=False)
     set_up(
-        requested_config(config, directory, data, set or {}),
+        requested_config(config, directory, data, set or {}, say),
         directory,
-        say=lambda line: console.out(line, highlight=False),
+        say=say,
         authority=Path(authority) if authority else None,
         clients=Path(clients_folder or directory.clients),
         evaluator=Path(evaluator_folder or directory.evaluator),
@@ -72,6 +74,8 @@ def run(
         supervise(
             directory, resolved, display.show, processes=processes, listen=listen, metrics=metrics
         )
+    if (last := directory.read_manifest().config.rounds) < resolved.rounds:
+        console.out(f"stopped after round {last}: the privacy budget is used up", highlight=False)
     for number, (root, baseline) in enumerate(to_compare.items(), 1):
         console.out(f"baseline {number} of {len(to_compare)}: {root.name}", highlight=False)
         run(baseline.model_dump(mode="json"), root, quiet=quiet)

@@ -39,6 +39,13 @@ CREATE TABLE updates (
     record TEXT NOT NULL,
     PRIMARY KEY (round, client)
 );
+CREATE TABLE budgets (  -- read only under differential privacy, and absent from format 1
+    client TEXT PRIMARY KEY,
+    releases INTEGER NOT NULL,
+    epsilon REAL NOT NULL,
+    used_up INTEGER NOT NULL,
+    round INTEGER NOT NULL
+);
 CREATE INDEX updates_by_client ON updates (client, round);
 CREATE INDEX rounds_by_score ON rounds (map50_95);
 """

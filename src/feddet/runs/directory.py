@@ -47,7 +47,7 @@ class RunDirectory:
 
     @property
     def spool(self) -> Path:
-        """Uploads under way, and SCAFFOLD's corrections. Losing it costs only time."""
+        """Uploads under way, corrections and the gate's trial. Losing it costs only time."""
         return self.root / "spool"
 
     @property
@@ -97,14 +97,23 @@ class RunDirectory:
     def update(self, round_number: int, client: str) -> Path:
         return self.updates / f"round-{round_number:04}.{client}.safetensors"
 
+    def transcript(self, round_number: int) -> Path:
+        """The stages of that round's secure sum, without which its updates are noise."""
+        return self.updates / f"round-{round_number:04}.transcript"
+
+    @property
+    def trial(self) -> Path:
+        return self.spool / "@trial"
+
     def read_manifest(self) -> Manifest:
         if not self.manifest_file.exists():
             raise FeddetError(f"{self.root} holds no run: `feddet run` or `feddet init` makes one")
         try:
             content = json.loads(self.manifest_file.read_bytes())
-            if content["format"] != 1:
+            if content["format"] not in (1, 2):
                 raise FeddetError(f"{self.root} is in a newer format: upgrade feddet to open it")
-            return Manifest.model_validate(content)
+            # Format 1 is format 2 with no protection, and so none of what protections store.
+            return Manifest.model_validate(content | {"format": 2})
         except (ValueError, KeyError, TypeError) as error:
             raise FeddetError(f"{self.manifest_file} is damaged: restore it") from error
 

@@ -1,8 +1,9 @@
 """The rounds so far: their updates, costs and scores."""
 
 import sqlite3
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from pydantic import BaseModel
 
@@ -20,7 +21,10 @@ class UpdateRecord(BaseModel):
     planned_steps: int
     train_seconds: float
     losses: dict[str, float]
-    norm: float
+    norm: float  # 0 where it is masked
+    confident: float = 1.0  # of a client that labels itself: the share of its images that it used
+    # The gate's: left out for its own harm, or left out with the whole round.
+    verdict: Literal["blamed", "rolled_back"] | None = None
 
 
 class RoundScores(BaseModel):
@@ -101,6 +105,14 @@ class History:
             self.committed(),
         )
 
+    def left_out(self) -> list[UpdateRecord]:
+        """All that the gate has ruled against, in order."""
+        rows = self._db.execute(
+            "SELECT record FROM updates WHERE json_extract(record, '$.verdict') IS NOT NULL "
+            "ORDER BY round, client"
+        )
+        return [_parsed(UpdateRecord, record) for (record,) in rows]
+
     def add_update(self, record: UpdateRecord, cost_so_far: Cost) -> None:
         with self._db:
             self._db.execute(
@@ -113,8 +125,19 @@ class History:
         with self._db:
             self._db.execute("DELETE FROM updates WHERE round = ? AND client = ?", (number, client))
 
-    def commit(self, number: int, sha256: str, cost: Cost, carried: str | None = None) -> None:
+    def commit(
+        self,
+        number: int,
+        sha256: str,
+        cost: Cost,
+        carried: str | None = None,
+        left_out: Iterable[UpdateRecord] = (),
+    ) -> None:
         with self._db:
+            self._db.executemany(
+                "UPDATE updates SET record = ? WHERE round = ? AND client = ?",
+                [(record.model_dump_json(), number, record.client) for record in left_out],
+            )
             self._write_round(number, sha256, cost, carried)
 
     def add_scores(self, number: int, scores: RoundScores) -> None:

@@ -28,6 +28,6 @@ class RunDescription(BaseModel):
 
 
 class Manifest(RunDescription):
-    format: Literal[1] = 1  # of the whole run directory, its database included
+    format: Literal[2] = 2  # of the whole run directory, its database included
     fixed_sha256: str
     versions: dict[str, str]

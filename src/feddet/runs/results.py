@@ -6,6 +6,7 @@ from pathlib import Path
 from pydantic import BaseModel, ConfigDict, Field
 
 from feddet.runs import database
+from feddet.runs.budgets import Budgets
 from feddet.runs.directory import RunDirectory
 from feddet.runs.history import History
 from feddet.scoring.score import USUAL_CONFIDENCE, BriefScore, Score
@@ -29,6 +30,8 @@ class RoundResult(BaseModel):
     score: BriefScore | None = Field(serialization_alias="global")  # None unless it is scored
     local: dict[str, BriefScore]  # each client's own model
     sites: dict[str, Score]  # the global model on each site's hold-out
+    left_out: list[str]  # the clients whose updates the gate rolled back
+    blamed: list[str]  # those of them that it found to do harm
 
 
 class Results(BaseModel):
@@ -37,6 +40,7 @@ class Results(BaseModel):
     best_round: int | None
     initial: Score | None  # of round 0, unless its weights were random
     rounds: list[RoundResult]
+    epsilon: dict[str, float]  # spent by each client, under differential privacy
     baselines: dict[str, "Results"] = {}  # `centralized`, and `alone-CLIENT` for each client
 
     @property
@@ -58,6 +62,7 @@ def results(run: str | os.PathLike[str]) -> Results:
             best_round=history.best(),
             initial=initial.global_model if initial else None,
             rounds=[_round_result(history, number) for number in range(1, committed + 1)],
+            epsilon={c: b.epsilon for c, b in Budgets(connection, manifest.config).items()},
             baselines=_baselines(directory.root / BASELINES_FOLDER),
         )
 
@@ -89,4 +94,6 @@ def _round_result(history: History, number: int) -> RoundResult:
         score=scores.global_model if scores else None,
         local=scores.client_models if scores else {},
         sites=scores.sites if scores else {},
+        left_out=[client for client, update in updates.items() if update.verdict],
+        blamed=[client for client, update in updates.items() if update.verdict == "blamed"],
     )

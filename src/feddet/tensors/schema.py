@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from enum import StrEnum
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, RootModel
 
@@ -50,3 +51,9 @@ class Schema(RootModel[dict[str, TensorSpec]]):
 
 def float32_bytes(shapes: Shapes) -> int:
     return 4 * sum(math.prod(shape) for shape in shapes.values())
+
+
+def square_norm(array: NDArray[Any]) -> float:
+    """Infinite if it overflows."""
+    with np.errstate(all="ignore"):
+        return float(np.vdot(array, array))

@@ -1,7 +1,8 @@
 """The file that a client pushes, and the checks that it passes before it is acknowledged.
 
 It holds a float32 delta under the name of each trained tensor and, under SCAFFOLD, the client's
-new control variate under `variate/` and the name of each parameter. Or it holds both coded.
+new control variate under `variate/` and the name of each parameter. Or it holds both coded, or
+under secure aggregation one masked row.
 """
 
 import math
@@ -15,8 +16,17 @@ from safetensors import SafetensorError, safe_open
 
 from feddet.tensors.codec import PARTS, Undecodable
 from feddet.tensors.coding import CODED_DELTA, CODED_VARIATE, VARIATE_PREFIX, Coding
-from feddet.tensors.schema import Kind, Schema, Shapes, Tensors, float32_bytes
+from feddet.tensors.schema import (
+    Kind,
+    Schema,
+    Shapes,
+    Tensors,
+    TensorStream,
+    float32_bytes,
+    square_norm,
+)
 
+MASKED = "masked"
 _HEADER_BYTES_PER_TENSOR = 512
 # Statistics and unclipped gradients honestly move by far more than weights do.
 _LOOSE = 1000
@@ -49,8 +59,12 @@ class UpdateCheck:
         *,
         variates: bool,
         gradient_norm: float | None = None,
+        noise_norm: float | None = None,
     ) -> None:
-        """With `gradient_norm`, an update holds a gradient that may be that large, if finite."""
+        """With `gradient_norm`, an update holds a gradient that may be that large, if finite.
+
+        With `noise_norm`, it is mostly noise, and may be that large.
+        """
         self._kinds = {name: spec.kind for name, spec in schema.root.items()}
         self._shapes = update_shapes(schema, variates=variates)
         self._weights, self._variates = weights, variates
@@ -58,10 +72,11 @@ class UpdateCheck:
         self.max_bytes = max_file_bytes(self._shapes)
         squares = dict.fromkeys(("parameters", "buffers"), 0.0)
         for name, array in weights.items():
-            squares[self._group(name)] += _square_norm(array)
+            squares[self._group(name)] += square_norm(array)
         parameters, buffers = (max_norm * max(1, math.sqrt(s)) for s in squares.values())
+        signal = min(gradient_norm, _LOOSE * parameters) if gradient_norm else parameters
         self._bounds = {
-            "parameters": min(gradient_norm, _LOOSE * parameters) if gradient_norm else parameters,
+            "parameters": noise_norm or signal,
             "buffers": _LOOSE * buffers,
             "variates": _LOOSE * parameters,
         }
@@ -69,9 +84,12 @@ class UpdateCheck:
     def __call__(self, path: Path) -> float:
         """The norm of the parameters' delta. Raises BadUpdate."""
         self._check_layout(path)
+        return self.of_values(self._decoded(path))
+
+    def of_values(self, update: TensorStream) -> float:
         squares = dict.fromkeys(self._bounds, 0.0)
-        for name, array in self._decoded(path):
-            square = _square_norm(array)
+        for name, array in update:
+            square = square_norm(array)
             if not math.isfinite(square) and not np.isfinite(array).all():
                 raise BadUpdate("not_finite", f"{name} holds NaN or infinity")
             if self._kinds.get(name) == Kind.VARIANCE and (self._weights[name] + array < 0).any():
@@ -97,15 +115,7 @@ class UpdateCheck:
         return "parameters" if self._kinds[name] == Kind.PARAMETER else "buffers"
 
     def _check_layout(self, path: Path) -> None:
-        with path.open("rb") as raw:
-            if int.from_bytes(raw.read(8), "little") > _max_header_bytes(self._shapes):
-                raise BadUpdate("malformed", "the safetensors header is too long for this model")
-        try:
-            with safe_open(path, "np", backend="pread") as file:
-                slices = {name: file.get_slice(name) for name in file.offset_keys()}
-                found = {n: (s.get_dtype(), tuple(s.get_shape())) for n, s in slices.items()}
-        except SafetensorError as error:
-            raise BadUpdate("malformed", f"not a safetensors file: {error!s:.200}") from error
+        found = _contents(path, self._shapes)
         prefixes = (CODED_DELTA, CODED_VARIATE) if self._variates else (CODED_DELTA,)
         if found.keys() == {prefix + part for prefix in prefixes for part in PARTS}:
             if any((dtype, len(shape)) != ("U8", 1) for dtype, shape in found.values()):
@@ -122,10 +132,26 @@ class UpdateCheck:
                 raise BadUpdate("wrong_shape", f"{name} is {shape!s:.80}, not {self._shapes[name]}")
 
 
+def check_masked(path: Path, schema: Schema) -> float:
+    """Only its size can be checked, and it has no norm to return."""
+    shapes = schema.trained()
+    if _contents(path, shapes) != {MASKED: ("U32", (float32_bytes(shapes) // 4,))}:
+        raise BadUpdate("wrong_tensors", f"this run takes one row of U32, named {MASKED}")
+    return 0.0
+
+
+def _contents(path: Path, shapes: Shapes) -> dict[str, tuple[str, tuple[int, ...]]]:
+    """Each tensor's type and shape."""
+    with path.open("rb") as raw:
+        if int.from_bytes(raw.read(8), "little") > _max_header_bytes(shapes):
+            raise BadUpdate("malformed", "the safetensors header is too long for this model")
+    try:
+        with safe_open(path, "np", backend="pread") as file:
+            slices = {name: file.get_slice(name) for name in file.offset_keys()}
+            return {n: (s.get_dtype(), tuple(s.get_shape())) for n, s in slices.items()}
+    except SafetensorError as error:
+        raise BadUpdate("malformed", f"not a safetensors file: {error!s:.200}") from error
+
+
 def _max_header_bytes(shapes: Shapes) -> int:
     return sum(len(name) + _HEADER_BYTES_PER_TENSOR for name in [*shapes, *PARTS])
-
-
-def _square_norm(array: NDArray[Any]) -> float:
-    with np.errstate(all="ignore"):  # overflow gives infinity, which the caller refuses
-        return float(np.vdot(array, array))

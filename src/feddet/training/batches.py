@@ -67,12 +67,19 @@ class Batches:
         places = (divmod(n, len(self._images)) for n in range(step * size, (step + 1) * size))
         return [int(self._order(epoch)[place]) for epoch, place in places]
 
+    def drawn_in(self, round_number: int) -> list[int]:
+        """Each image that the round takes, once."""
+        steps = range((round_number - 1) * self.per_round, round_number * self.per_round)
+        return sorted({index for step in steps for index in self.indices(step)})
+
     def make(self, step: int) -> Batch:
         rng = seeds.generator(self._config.seed, "batch", self._client, step)
+        progress = (step + 0.5) / (self.per_round * self._config.rounds)
+        return self.drawn(self.indices(step), progress, rng)
+
+    def drawn(self, indices: Sequence[int], progress: float, rng: np.random.Generator) -> Batch:
         augment, with_objects = self._config.train.augment, self._images.with_objects
         augmenter = Augmenter(self._images, augment, self._flip_chance, rng, with_objects)
-        progress = (step + 0.5) / (self.per_round * self._config.rounds)
-        indices = self.indices(step)
         height, width, _ = np.max([self._images.pixels[i].shape for i in indices], axis=0)
         if crop := self._config.train.augment.crop_at(progress):
             height, width = min(height, crop), min(width, crop)

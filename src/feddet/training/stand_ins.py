@@ -8,14 +8,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from feddet.boxes import Floats
+from feddet.boxes import Floats, is_same_object
 from feddet.data.cache import CachedImages
 from feddet.data.sample import Sample
 from feddet.detectors.inference import find_objects
 from feddet.detectors.interface import Detector
 
 _RENEWED_AT = (0.3, 0.55, 0.8)  # shares of the run. Each costs a pass over the site's images
-_SAME_OBJECT_IOU = 0.5
 # With fewer for each image, the model has missed most of a class, and would learn it as background.
 _FEWEST_BOXES = 0.05
 
@@ -34,7 +33,8 @@ def find(
     for index, found in enumerate(find_objects(detector, images.pixels, sizes, confidence)):
         known = images.samples[index].annotations.boxes_xyxy
         for label, box in zip(found.labels, found.boxes_xyxy, strict=True):
-            if label in classes and (box[2:] > box[:2]).all() and not _is_among(box, known):
+            is_new = (box[2:] > box[:2]).all() and not is_same_object(box, known).any()
+            if label in classes and is_new:
                 rows.append([index, label, *box])
                 known = np.vstack([known, box])
     table = np.array(rows, np.float32).reshape(-1, 6)
@@ -54,10 +54,3 @@ def added(images: CachedImages, rows: Floats) -> CachedImages:
         )
         samples[int(index)] = replace(samples[int(index)], annotations=more)
     return images.relabelled(samples)
-
-
-def _is_among(box_xyxy: Floats, others_xyxy: Floats) -> bool:
-    starts, ends = np.split(np.vstack([box_xyxy, others_xyxy]), 2, axis=1)
-    areas = (ends - starts).prod(1)
-    shared = (np.minimum(ends[0], ends[1:]) - np.maximum(starts[0], starts[1:])).clip(0).prod(1)
-    return bool((shared > _SAME_OBJECT_IOU * (areas[0] + areas[1:] - shared)).any())

@@ -19,6 +19,7 @@ from feddet.tensors.files import with_prefix, without_prefix
 from feddet.tensors.schema import Kind, Schema, Tensors
 from feddet.training.batches import Batch, Batches
 from feddet.training.optimizer import LocalOptimizer
+from feddet.training.private import Lot, Lots, set_private_gradient
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +41,7 @@ class Diverged(FeddetError):
 @dataclass(frozen=True)
 class Job:
     round_number: int
-    batches: Batches
+    batches: Batches | Lots
     weights: Tensors  # the global model's trained tensors
     correction: Tensors  # SCAFFOLD's c − cᵢ, else empty
     moments: Tensors  # from the client's last counted round, or empty
@@ -51,6 +52,7 @@ class Tally(BaseModel):
 
     examples: int = 0  # in the data that it was done on
     steps: int = 0
+    images: int = 0  # in those steps, except under privacy per image
     skipped: int = 0  # of those, for a gradient that was not finite
     loss_sums: dict[str, float] = {}
     seconds: float = 0.0  # kept by whoever has the clock
@@ -61,12 +63,13 @@ class Tally(BaseModel):
 
 class Trainer:
     def __init__(self, detector: Detector, schema: Schema, config: Config) -> None:
-        self._detector, self._schema, self._config = detector, schema, config
-        self._device = device_of(detector)
+        self._detector, self._schema, self.config = detector, schema, config
+        self.device = device_of(detector)
         trained = schema.shapes(Kind.PARAMETER)
         for name, parameter in detector.network.named_parameters():
             parameter.requires_grad_(name in trained)
         parameters = {n: t for n, t in named_tensors(detector.network).items() if n in trained}
+        self._parameters = list(parameters.values())
         self.optimizer = LocalOptimizer(
             parameters, schema, config.train, config.strategy, detector.precision
         )
@@ -89,12 +92,13 @@ class Trainer:
             load_state(self._detector, job.weights)
         self.optimizer.begin(job.weights, job.correction, snapshot or job.moments)
         self._set_modes(job)
-        self._compile_if_it_pays(job.batches.per_round * self._config.rounds)
+        self._compile_if_it_pays(job.batches.per_round * self.config.rounds)
 
-        threads = _PREFETCH_THREADS if self._device.type == "cuda" else 0
+        threads = _PREFETCH_THREADS if self.device.type == "cuda" else 0
         for batch in job.batches.of_round(job.round_number, tally.steps, threads):
             tally.steps += 1
-            if losses := self._step(batch, job.round_number):
+            tally.images += len(batch) if isinstance(batch, Batch) else 0
+            if (losses := self._step(batch, job.round_number)) is not None:
                 self._skips_in_a_row = 0
                 for name, loss in losses.items():
                     tally.loss_sums[name] = tally.loss_sums.get(name, 0) + loss
@@ -111,7 +115,7 @@ class Trainer:
 
     def update(self, job: Job, tally: Tally) -> tuple[Tensors, Tensors]:
         """The delta, and SCAFFOLD's new cᵢ. FedSGD's delta is the gradient, negated."""
-        sends_gradient = self._config.strategy.name == "fedsgd"
+        sends_gradient = self.config.strategy.name == "fedsgd"
         taken = tally.steps - tally.skipped
         if sends_gradient and not taken:  # one bad batch is a whole round here, and no disaster
             return {name: np.zeros_like(array) for name, array in job.weights.items()}, {}
@@ -126,9 +130,15 @@ class Trainer:
             return {**delta, **{n: np.negative(g, out=g) for n, g in gradient.items()}}, {}
         return delta, gradient
 
-    def _step(self, batch: Batch, round_number: int) -> dict[str, float] | None:
+    def _step(self, batch: Batch | Lot, round_number: int) -> dict[str, float] | None:
         """The losses, or None if the gradient is not finite at any loss scale."""
-        lr, decay = rates(batch.progress, round_number, self._config.train)
+        lr, decay = rates(batch.progress, round_number, self.config.train)
+        if isinstance(batch, Lot):  # its losses are withheld
+            privacy, divisor = self.config.privacy, self.config.train.images_per_step
+            set_private_gradient(
+                self._parameters, batch, self._backward, privacy, self._loss_scale, divisor
+            )
+            return {} if self.optimizer.step(lr, decay) else None
         while True:
             losses = self._backward(batch)
             if self.optimizer.step(lr, decay, self._loss_scale):
@@ -139,7 +149,8 @@ class Trainer:
 
     def _set_modes(self, job: Job) -> None:
         self._detector.network.train()
-        all_frozen = self._config.train.is_batchnorm_frozen(job.round_number)
+        all_frozen = self.config.train.is_batchnorm_frozen(job.round_number)
+        all_frozen |= self.config.privacy.is_differential
         # However short the round, the statistics must keep up with the weights.
         needed = min(_FASTEST_BATCHNORM_MOMENTUM, 3 / job.batches.per_round)
         for name, (layer, momentum) in self._batchnorms.items():
@@ -148,14 +159,14 @@ class Trainer:
                 layer.eval()
 
     def _compile_if_it_pays(self, steps_in_run: int) -> None:
-        wanted = self._config.train.compile
+        wanted = self.config.train.compile
         if wanted is None:
-            wanted = self._device.type == "cuda" and steps_in_run >= _STEPS_THAT_REPAY_COMPILING
+            wanted = self.device.type == "cuda" and steps_in_run >= _STEPS_THAT_REPAY_COMPILING
         if wanted and not self._compiled:
             # Unless it was asked for, a missing compiler or an old GPU only costs speed.
             import torch._dynamo.config as compiler
 
-            compiler.suppress_errors = self._config.train.compile is None
+            compiler.suppress_errors = self.config.train.compile is None
             self._detector.network.compile()
             self._compiled = True
 
@@ -180,12 +191,12 @@ class Trainer:
     def _backward_in_passes(self, batch: Batch) -> dict[str, float]:
         # Not torch.manual_seed, which queues a call for each kind of device that is not in use.
         torch.default_generator.manual_seed(batch.seed)
-        if self._device.type == "cuda":
+        if self.device.type == "cuda":
             torch.cuda.manual_seed(batch.seed)
-        total = torch.zeros((), device=self._device)
+        total = torch.zeros((), device=self.device)
         for start in range(0, len(batch), self._images_per_pass):
             part = slice(start, start + self._images_per_pass)
-            images, targets = batch.tensors(part, self._device)
+            images, targets = batch.tensors(part, self.device)
             losses = self._detector.loss(images, targets, batch.progress)
             weighted = torch.stack(list(losses.values())) * (len(images) / len(batch))
             (weighted.sum() * self._loss_scale).backward()

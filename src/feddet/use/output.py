@@ -9,10 +9,10 @@ import numpy as np
 from PIL import Image
 
 from feddet.boxes import Pixels
+from feddet.data.sources import Source
 from feddet.errors import FeddetError
 from feddet.report.drawing import draw_boxes
 from feddet.use.results import FrameResult
-from feddet.use.sources import Source
 
 
 def unused_folder(stem: str) -> Path:

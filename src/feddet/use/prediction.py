@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from feddet.data.fitting import fit
+from feddet.data.sources import Frame, Source, open_source
 from feddet.detectors.device import pick_device, place
 from feddet.detectors.inference import find_objects
 from feddet.detectors.interface import Detector
@@ -23,7 +24,6 @@ from feddet.use.identity import IdentityCounter, read_tracks
 from feddet.use.output import Output, check_folder
 from feddet.use.reader import Reader
 from feddet.use.results import Found, FrameResult, Prediction, Speed
-from feddet.use.sources import Frame, Source, open_source
 
 
 class Predictor:

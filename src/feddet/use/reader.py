@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from typing import Self
 
-from feddet.use.sources import Frame, Source
+from feddet.data.sources import Frame, Source
 
 
 class Reader:

@@ -75,6 +75,7 @@ class GetStatusResponse(_message.Message):
     WAITING_FOR_FIELD_NUMBER: _builtins.int
     MEMBERS_FIELD_NUMBER: _builtins.int
     SECONDS_LEFT_FIELD_NUMBER: _builtins.int
+    ROLLED_BACK_ROUNDS_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     phase: Global___Phase.ValueType
     rounds: _builtins.int
@@ -84,6 +85,8 @@ class GetStatusResponse(_message.Message):
     map50: _builtins.float
     seconds_left: _builtins.float
     """An estimate, from the pace of recent rounds."""
+    rolled_back_rounds: _builtins.int
+    """How many rounds the gate has rolled back, in whole or in part."""
     @_builtins.property
     def waiting_for(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -100,10 +103,11 @@ class GetStatusResponse(_message.Message):
         waiting_for: _abc.Iterable[_builtins.str] | None = ...,
         members: _abc.Iterable[Global___MemberStatus] | None = ...,
         seconds_left: _builtins.float | None = ...,
+        rolled_back_rounds: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_map50", b"_map50", "_seconds_left", b"_seconds_left", "map50", b"map50", "seconds_left", b"seconds_left"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_map50", b"_map50", "_seconds_left", b"_seconds_left", "committed_rounds", b"committed_rounds", "map50", b"map50", "members", b"members", "phase", b"phase", "rounds", b"rounds", "run_id", b"run_id", "scored_round", b"scored_round", "seconds_left", b"seconds_left", "waiting_for", b"waiting_for"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_map50", b"_map50", "_seconds_left", b"_seconds_left", "committed_rounds", b"committed_rounds", "map50", b"map50", "members", b"members", "phase", b"phase", "rolled_back_rounds", b"rolled_back_rounds", "rounds", b"rounds", "run_id", b"run_id", "scored_round", b"scored_round", "seconds_left", b"seconds_left", "waiting_for", b"waiting_for"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__map50: _TypeAlias = _typing.Literal["map50"]  # noqa: Y015
     _WhichOneofArgType__map50: _TypeAlias = _typing.Literal["_map50", b"_map50"]  # noqa: Y015
@@ -128,6 +132,8 @@ class MemberStatus(_message.Message):
     LAST_ROUND_FIELD_NUMBER: _builtins.int
     PROGRESS_FIELD_NUMBER: _builtins.int
     PROBLEM_FIELD_NUMBER: _builtins.int
+    BLAMED_ROUNDS_FIELD_NUMBER: _builtins.int
+    EPSILON_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     role: _builtins.str
     connected: _builtins.bool
@@ -136,7 +142,11 @@ class MemberStatus(_message.Message):
     last_round: _builtins.int
     """The last round in which its update counted."""
     problem: _builtins.str
-    """Why its latest update was refused, or why it gave up."""
+    """Why its latest update was refused or blamed, or why it gave up."""
+    blamed_rounds: _builtins.int
+    """In how many rounds the gate has named it for a harmful update."""
+    epsilon: _builtins.float
+    """What it has spent, under differential privacy."""
     @_builtins.property
     def progress(self) -> _federation_pb2.Progress: ...
     def __init__(
@@ -150,12 +160,16 @@ class MemberStatus(_message.Message):
         last_round: _builtins.int = ...,
         progress: _federation_pb2.Progress | None = ...,
         problem: _builtins.str = ...,
+        blamed_rounds: _builtins.int = ...,
+        epsilon: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["progress", b"progress"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_epsilon", b"_epsilon", "epsilon", b"epsilon", "progress", b"progress"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["connected", b"connected", "examples", b"examples", "last_round", b"last_round", "name", b"name", "problem", b"problem", "progress", b"progress", "revoked", b"revoked", "role", b"role"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_epsilon", b"_epsilon", "blamed_rounds", b"blamed_rounds", "connected", b"connected", "epsilon", b"epsilon", "examples", b"examples", "last_round", b"last_round", "name", b"name", "problem", b"problem", "progress", b"progress", "revoked", b"revoked", "role", b"role"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__epsilon: _TypeAlias = _typing.Literal["epsilon"]  # noqa: Y015
+    _WhichOneofArgType__epsilon: _TypeAlias = _typing.Literal["_epsilon", b"_epsilon"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__epsilon) -> _WhichOneofReturnType__epsilon | None: ...
 
 Global___MemberStatus: _TypeAlias = MemberStatus  # noqa: Y015
 

@@ -4,6 +4,7 @@ isort:skip_file
 """
 
 from collections import abc as _abc
+from feddet.v1 import privacy_pb2 as _privacy_pb2
 from feddet.v1 import scores_pb2 as _scores_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
@@ -39,6 +40,8 @@ class _ArtifactEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Artifact.Val
     """The update of `client` in `round`. For the evaluator only, and only if the config allows it."""
     ARTIFACT_STEP: _Artifact.ValueType  # 5
     """Under a lossy preset: the coded delta that takes the weights of `round` - 1 to those of `round`."""
+    ARTIFACT_TRIAL: _Artifact.ValueType  # 6
+    """For the evaluator only: the weights that the gate is trying."""
 
 class Artifact(_Artifact, metaclass=_ArtifactEnumTypeWrapper): ...
 
@@ -55,6 +58,8 @@ ARTIFACT_UPDATE: Artifact.ValueType  # 4
 """The update of `client` in `round`. For the evaluator only, and only if the config allows it."""
 ARTIFACT_STEP: Artifact.ValueType  # 5
 """Under a lossy preset: the coded delta that takes the weights of `round` - 1 to those of `round`."""
+ARTIFACT_TRIAL: Artifact.ValueType  # 6
+"""For the evaluator only: the weights that the gate is trying."""
 Global___Artifact: _TypeAlias = Artifact  # noqa: Y015
 
 @_typing.final
@@ -89,7 +94,9 @@ class GetRunResponse(_message.Message):
     schema_json: _builtins.str
     """Each tensor's shape and kind: parameter, buffer, variance or fixed."""
     data_sha256: _builtins.str
-    """By which local clients and the evaluator check that they were given the run's own data."""
+    """By which local clients and the evaluator check that they were given the run's own data.
+    An invited site is not told it.
+    """
     def __init__(
         self,
         *,
@@ -148,9 +155,10 @@ class Hello(_message.Message):
     EXAMPLES_FIELD_NUMBER: _builtins.int
     CLASS_BOXES_FIELD_NUMBER: _builtins.int
     examples: _builtins.int
+    """Under differential privacy, always 1."""
     @_builtins.property
     def class_boxes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """Boxes for each of the run's classes. Sent only when clients are selected by coverage."""
+        """Boxes for each of the run's classes. Sent only for the gate, or selection by coverage."""
 
     def __init__(
         self,
@@ -219,24 +227,28 @@ class AttendResponse(_message.Message):
     TRAIN_FIELD_NUMBER: _builtins.int
     SCORE_FIELD_NUMBER: _builtins.int
     FINISHED_FIELD_NUMBER: _builtins.int
+    SECURE_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def train(self) -> Global___TrainTask: ...
     @_builtins.property
     def score(self) -> Global___ScoreTask: ...
     @_builtins.property
     def finished(self) -> Global___Finished: ...
+    @_builtins.property
+    def secure(self) -> _privacy_pb2.SecureTask: ...
     def __init__(
         self,
         *,
         train: Global___TrainTask | None = ...,
         score: Global___ScoreTask | None = ...,
         finished: Global___Finished | None = ...,
+        secure: _privacy_pb2.SecureTask | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["finished", b"finished", "score", b"score", "task", b"task", "train", b"train"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["finished", b"finished", "score", b"score", "secure", b"secure", "task", b"task", "train", b"train"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["finished", b"finished", "score", b"score", "task", b"task", "train", b"train"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["finished", b"finished", "score", b"score", "secure", b"secure", "task", b"task", "train", b"train"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_task: _TypeAlias = _typing.Literal["train", "score", "finished"]  # noqa: Y015
+    _WhichOneofReturnType_task: _TypeAlias = _typing.Literal["train", "score", "finished", "secure"]  # noqa: Y015
     _WhichOneofArgType_task: _TypeAlias = _typing.Literal["task", b"task"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_task) -> _WhichOneofReturnType_task | None: ...
 
@@ -253,6 +265,8 @@ class TrainTask(_message.Message):
     PLANNED_STEPS_FIELD_NUMBER: _builtins.int
     LAST_UPDATE_SHA256_FIELD_NUMBER: _builtins.int
     WEIGHTS_SHA256_FIELD_NUMBER: _builtins.int
+    SECURE_FIELD_NUMBER: _builtins.int
+    RELEASES_FIELD_NUMBER: _builtins.int
     round: _builtins.int
     rounds: _builtins.int
     """The length of the run, which the learning-rate schedule spans."""
@@ -261,6 +275,12 @@ class TrainTask(_message.Message):
     """This client's last update that counted, if any."""
     weights_sha256: _builtins.str
     """Of the weights to train from, for a client that works them out from steps."""
+    releases: _builtins.int
+    """Under differential privacy: the most that this client has reported, in case it has forgotten."""
+    @_builtins.property
+    def secure(self) -> _privacy_pb2.SecureTask:
+        """Under secure aggregation."""
+
     def __init__(
         self,
         *,
@@ -269,10 +289,12 @@ class TrainTask(_message.Message):
         planned_steps: _builtins.int = ...,
         last_update_sha256: _builtins.str = ...,
         weights_sha256: _builtins.str = ...,
+        secure: _privacy_pb2.SecureTask | None = ...,
+        releases: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["secure", b"secure"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["last_update_sha256", b"last_update_sha256", "planned_steps", b"planned_steps", "round", b"round", "rounds", b"rounds", "weights_sha256", b"weights_sha256"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["last_update_sha256", b"last_update_sha256", "planned_steps", b"planned_steps", "releases", b"releases", "round", b"round", "rounds", b"rounds", "secure", b"secure", "weights_sha256", b"weights_sha256"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -288,10 +310,13 @@ class ScoreTask(_message.Message):
     CLIENTS_FIELD_NUMBER: _builtins.int
     DRAW_SCENE_FIELD_NUMBER: _builtins.int
     WEIGHTS_SHA256_FIELD_NUMBER: _builtins.int
+    TRIAL_FIELD_NUMBER: _builtins.int
     round: _builtins.int
     draw_scene: _builtins.bool
     weights_sha256: _builtins.str
     """Of the weights to score."""
+    trial: _builtins.bool
+    """Score ARTIFACT_TRIAL instead, for the gate."""
     @_builtins.property
     def clients(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Also score these clients' own models: the weights of `round` - 1 plus each one's delta."""
@@ -303,10 +328,11 @@ class ScoreTask(_message.Message):
         clients: _abc.Iterable[_builtins.str] | None = ...,
         draw_scene: _builtins.bool = ...,
         weights_sha256: _builtins.str = ...,
+        trial: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["clients", b"clients", "draw_scene", b"draw_scene", "round", b"round", "weights_sha256", b"weights_sha256"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["clients", b"clients", "draw_scene", b"draw_scene", "round", b"round", "trial", b"trial", "weights_sha256", b"weights_sha256"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -455,7 +481,8 @@ Global___PushRequest: _TypeAlias = PushRequest  # noqa: Y015
 class UpdateHeader(_message.Message):
     """Describes a safetensors file with a float32 delta for each tensor that is not fixed, and under
     SCAFFOLD the client's new control variate as "variate/NAME" for each parameter. Under FedSGD a
-    parameter's delta is its gradient, negated. docs/compression.md gives the coded form.
+    parameter's delta is its gradient, negated. docs/compression.md gives the coded form,
+    and docs/privacy.md the masked one.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -489,6 +516,8 @@ class UpdateHeader(_message.Message):
     STEPS_FIELD_NUMBER: _builtins.int
     TRAIN_SECONDS_FIELD_NUMBER: _builtins.int
     LOSSES_FIELD_NUMBER: _builtins.int
+    ATTEMPT_FIELD_NUMBER: _builtins.int
+    CONFIDENT_FIELD_NUMBER: _builtins.int
     client: _builtins.str
     """Must be the name in the caller's certificate."""
     round: _builtins.int
@@ -502,6 +531,12 @@ class UpdateHeader(_message.Message):
     steps: _builtins.int
     """As planned, or fewer under a time budget."""
     train_seconds: _builtins.float
+    attempt: _builtins.bytes
+    """Under secure aggregation: that of the task."""
+    confident: _builtins.float
+    """From a client that labels its own images: the share of this round's in which it was confident,
+    by which its weight is multiplied. Its `examples` may grow, and its `steps` are its own affair.
+    """
     @_builtins.property
     def losses(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]: ...
     def __init__(
@@ -516,12 +551,16 @@ class UpdateHeader(_message.Message):
         steps: _builtins.int = ...,
         train_seconds: _builtins.float = ...,
         losses: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        attempt: _builtins.bytes = ...,
+        confident: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_confident", b"_confident", "confident", b"confident"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["client", b"client", "examples", b"examples", "losses", b"losses", "offset", b"offset", "round", b"round", "sha256", b"sha256", "size", b"size", "steps", b"steps", "train_seconds", b"train_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_confident", b"_confident", "attempt", b"attempt", "client", b"client", "confident", b"confident", "examples", b"examples", "losses", b"losses", "offset", b"offset", "round", b"round", "sha256", b"sha256", "size", b"size", "steps", b"steps", "train_seconds", b"train_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__confident: _TypeAlias = _typing.Literal["confident"]  # noqa: Y015
+    _WhichOneofArgType__confident: _TypeAlias = _typing.Literal["_confident", b"_confident"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__confident) -> _WhichOneofReturnType__confident | None: ...
 
 Global___UpdateHeader: _TypeAlias = UpdateHeader  # noqa: Y015
 
@@ -644,8 +683,11 @@ class SubmitScoresRequest(_message.Message):
     GLOBAL_MODEL_FIELD_NUMBER: _builtins.int
     CLIENT_MODELS_FIELD_NUMBER: _builtins.int
     SCENE_PNG_FIELD_NUMBER: _builtins.int
+    TRIAL_SHA256_FIELD_NUMBER: _builtins.int
     round: _builtins.int
     scene_png: _builtins.bytes
+    trial_sha256: _builtins.str
+    """The task's weights_sha256, if it was a trial."""
     @_builtins.property
     def global_model(self) -> _scores_pb2.Score: ...
     @_builtins.property
@@ -657,10 +699,11 @@ class SubmitScoresRequest(_message.Message):
         global_model: _scores_pb2.Score | None = ...,
         client_models: _abc.Mapping[_builtins.str, _scores_pb2.Score] | None = ...,
         scene_png: _builtins.bytes = ...,
+        trial_sha256: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["global_model", b"global_model"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["client_models", b"client_models", "global_model", b"global_model", "round", b"round", "scene_png", b"scene_png"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["client_models", b"client_models", "global_model", b"global_model", "round", b"round", "scene_png", b"scene_png", "trial_sha256", b"trial_sha256"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -680,6 +723,79 @@ class SubmitScoresResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___SubmitScoresResponse: _TypeAlias = SubmitScoresResponse  # noqa: Y015
+
+@_typing.final
+class SubmitSecureRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ATTEMPT_FIELD_NUMBER: _builtins.int
+    ANSWER_FIELD_NUMBER: _builtins.int
+    attempt: _builtins.bytes
+    @_builtins.property
+    def answer(self) -> _privacy_pb2.SecureAnswer: ...
+    def __init__(
+        self,
+        *,
+        attempt: _builtins.bytes = ...,
+        answer: _privacy_pb2.SecureAnswer | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "attempt", b"attempt"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SubmitSecureRequest: _TypeAlias = SubmitSecureRequest  # noqa: Y015
+
+@_typing.final
+class SubmitSecureResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SubmitSecureResponse: _TypeAlias = SubmitSecureResponse  # noqa: Y015
+
+@_typing.final
+class ReportBudgetRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BUDGET_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def budget(self) -> _privacy_pb2.Budget: ...
+    def __init__(
+        self,
+        *,
+        budget: _privacy_pb2.Budget | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReportBudgetRequest: _TypeAlias = ReportBudgetRequest  # noqa: Y015
+
+@_typing.final
+class ReportBudgetResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReportBudgetResponse: _TypeAlias = ReportBudgetResponse  # noqa: Y015
 
 @_typing.final
 class RenewRequest(_message.Message):

@@ -77,6 +77,16 @@ class FederationServiceStub:
                 request_serializer=feddet_dot_v1_dot_federation__pb2.SubmitScoresRequest.SerializeToString,
                 response_deserializer=feddet_dot_v1_dot_federation__pb2.SubmitScoresResponse.FromString,
                 _registered_method=True)
+        self.SubmitSecure = channel.unary_unary(
+                '/feddet.v1.FederationService/SubmitSecure',
+                request_serializer=feddet_dot_v1_dot_federation__pb2.SubmitSecureRequest.SerializeToString,
+                response_deserializer=feddet_dot_v1_dot_federation__pb2.SubmitSecureResponse.FromString,
+                _registered_method=True)
+        self.ReportBudget = channel.unary_unary(
+                '/feddet.v1.FederationService/ReportBudget',
+                request_serializer=feddet_dot_v1_dot_federation__pb2.ReportBudgetRequest.SerializeToString,
+                response_deserializer=feddet_dot_v1_dot_federation__pb2.ReportBudgetResponse.FromString,
+                _registered_method=True)
         self.Renew = channel.unary_unary(
                 '/feddet.v1.FederationService/Renew',
                 request_serializer=feddet_dot_v1_dot_federation__pb2.RenewRequest.SerializeToString,
@@ -147,6 +157,20 @@ class FederationServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def SubmitSecure(self, request, context):
+        """Clients: the answer to a SecureTask.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReportBudget(self, request, context):
+        """Clients, under differential privacy: before each Push, and in place of one that is too dear.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Renew(self, request, context):
         """Any role: a fresh certificate for the caller's own name and role.
         """
@@ -196,6 +220,16 @@ def add_FederationServiceServicer_to_server(servicer, server):
                     servicer.SubmitScores,
                     request_deserializer=feddet_dot_v1_dot_federation__pb2.SubmitScoresRequest.FromString,
                     response_serializer=feddet_dot_v1_dot_federation__pb2.SubmitScoresResponse.SerializeToString,
+            ),
+            'SubmitSecure': grpc.unary_unary_rpc_method_handler(
+                    servicer.SubmitSecure,
+                    request_deserializer=feddet_dot_v1_dot_federation__pb2.SubmitSecureRequest.FromString,
+                    response_serializer=feddet_dot_v1_dot_federation__pb2.SubmitSecureResponse.SerializeToString,
+            ),
+            'ReportBudget': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReportBudget,
+                    request_deserializer=feddet_dot_v1_dot_federation__pb2.ReportBudgetRequest.FromString,
+                    response_serializer=feddet_dot_v1_dot_federation__pb2.ReportBudgetResponse.SerializeToString,
             ),
             'Renew': grpc.unary_unary_rpc_method_handler(
                     servicer.Renew,
@@ -422,6 +456,60 @@ class FederationService:
             '/feddet.v1.FederationService/SubmitScores',
             feddet_dot_v1_dot_federation__pb2.SubmitScoresRequest.SerializeToString,
             feddet_dot_v1_dot_federation__pb2.SubmitScoresResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SubmitSecure(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/feddet.v1.FederationService/SubmitSecure',
+            feddet_dot_v1_dot_federation__pb2.SubmitSecureRequest.SerializeToString,
+            feddet_dot_v1_dot_federation__pb2.SubmitSecureResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReportBudget(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/feddet.v1.FederationService/ReportBudget',
+            feddet_dot_v1_dot_federation__pb2.ReportBudgetRequest.SerializeToString,
+            feddet_dot_v1_dot_federation__pb2.ReportBudgetResponse.FromString,
             options,
             channel_credentials,
             insecure,

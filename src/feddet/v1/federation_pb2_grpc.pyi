@@ -54,6 +54,10 @@ class FederationServiceStub:
     """Clients: the answer to a ScoreTask."""
     SubmitScores: _grpc.UnaryUnaryMultiCallable[_federation_pb2.SubmitScoresRequest, _federation_pb2.SubmitScoresResponse]
     """The evaluator: the answer to a ScoreTask."""
+    SubmitSecure: _grpc.UnaryUnaryMultiCallable[_federation_pb2.SubmitSecureRequest, _federation_pb2.SubmitSecureResponse]
+    """Clients: the answer to a SecureTask."""
+    ReportBudget: _grpc.UnaryUnaryMultiCallable[_federation_pb2.ReportBudgetRequest, _federation_pb2.ReportBudgetResponse]
+    """Clients, under differential privacy: before each Push, and in place of one that is too dear."""
     Renew: _grpc.UnaryUnaryMultiCallable[_federation_pb2.RenewRequest, _federation_pb2.RenewResponse]
     """Any role: a fresh certificate for the caller's own name and role."""
 
@@ -83,6 +87,10 @@ class FederationServiceAsyncStub(FederationServiceStub):
     """Clients: the answer to a ScoreTask."""
     SubmitScores: _aio.UnaryUnaryMultiCallable[_federation_pb2.SubmitScoresRequest, _federation_pb2.SubmitScoresResponse]  # type: ignore[assignment]
     """The evaluator: the answer to a ScoreTask."""
+    SubmitSecure: _aio.UnaryUnaryMultiCallable[_federation_pb2.SubmitSecureRequest, _federation_pb2.SubmitSecureResponse]  # type: ignore[assignment]
+    """Clients: the answer to a SecureTask."""
+    ReportBudget: _aio.UnaryUnaryMultiCallable[_federation_pb2.ReportBudgetRequest, _federation_pb2.ReportBudgetResponse]  # type: ignore[assignment]
+    """Clients, under differential privacy: before each Push, and in place of one that is too dear."""
     Renew: _aio.UnaryUnaryMultiCallable[_federation_pb2.RenewRequest, _federation_pb2.RenewResponse]  # type: ignore[assignment]
     """Any role: a fresh certificate for the caller's own name and role."""
 
@@ -157,6 +165,22 @@ class FederationServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_federation_pb2.SubmitScoresResponse, _abc.Awaitable[_federation_pb2.SubmitScoresResponse]]:
         """The evaluator: the answer to a ScoreTask."""
+
+    @_abc_1.abstractmethod
+    def SubmitSecure(
+        self,
+        request: _federation_pb2.SubmitSecureRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_federation_pb2.SubmitSecureResponse, _abc.Awaitable[_federation_pb2.SubmitSecureResponse]]:
+        """Clients: the answer to a SecureTask."""
+
+    @_abc_1.abstractmethod
+    def ReportBudget(
+        self,
+        request: _federation_pb2.ReportBudgetRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_federation_pb2.ReportBudgetResponse, _abc.Awaitable[_federation_pb2.ReportBudgetResponse]]:
+        """Clients, under differential privacy: before each Push, and in place of one that is too dear."""
 
     @_abc_1.abstractmethod
     def Renew(

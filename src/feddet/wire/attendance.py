@@ -39,7 +39,7 @@ class Attendance:
         if self._error:
             raise self._error
         task = self._task
-        if task is self._taken or task.WhichOneof("task") not in ("train", "score"):
+        if task is self._taken or task.WhichOneof("task") in (None, "finished"):
             return None
         self._taken = task
         return task

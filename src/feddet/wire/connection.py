@@ -13,6 +13,7 @@ from google.protobuf.message import Message
 
 from feddet import logs
 from feddet.config.architecture import Architecture
+from feddet.config.conflicts import require_workable
 from feddet.config.model import Config
 from feddet.errors import FeddetError
 from feddet.runs.manifest import RunDescription
@@ -141,6 +142,8 @@ class Connection:
 
 def parse_config(config_json: str) -> Config:
     try:
-        return Config.model_validate_json(config_json)
+        config = Config.model_validate_json(config_json)
     except ValueError as error:
         raise FeddetError("the run has settings that this feddet lacks: upgrade it") from error
+    require_workable(config)  # a site does not take the aggregator's word that it is protected
+    return config

@@ -18,6 +18,7 @@ class Membership(BaseModel):
     invited: bool = False  # it has its own data, and not a partition of the run's
     address: str | None = None  # of the aggregator, where it is known
     labels: list[str] = []  # the classes that an invited site labels, if not all
+    unlabelled: bool = False  # an invited site that labels its images with the global model
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,14 @@ class Home:
     def finished_file(self) -> Path:
         """Tells spare and late replicas that the aggregator has finished, and so is gone."""
         return self.root / "finished"
+
+    @property
+    def ledger_file(self) -> Path:
+        return self.root / "privacy.json"
+
+    @property
+    def labels_file(self) -> Path:
+        return self.root / "model-labels.json"
 
     @property
     def state(self) -> Path:

@@ -1,0 +1,90 @@
+"""The labels that a site has made with the global model: as it stores them, and as a data set."""
+
+import os
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+from feddet import files
+from feddet.boxes import Annotations, Floats, Ints
+from feddet.data.sample import Sample
+from feddet.data.writing import new_folder, write_coco
+from feddet.errors import FeddetError
+from feddet.wire.home import Home
+
+MARK = "model-labelled by feddet: no person has made or checked these boxes"
+
+
+class Found(NamedTuple):
+    box_xyxy: tuple[float, float, float, float]
+    label: int
+    confidence: float
+
+
+class Labelled(BaseModel):
+    image: bytes  # its path, which need not be UTF-8
+    frame: int | None
+    width: int
+    height: int
+    round: int  # in which it was labelled, by the weights of the round before
+    sure: list[Found]
+    doubtful: list[Found]
+
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    def sample(self) -> Sample:
+        """The doubtful boxes are its ignore regions."""
+        boxes = Annotations(*_columns(self.sure), *_columns(self.doubtful))
+        return Sample(Path(os.fsdecode(self.image)), self.width, self.height, boxes, self.frame)
+
+
+class ModelLabels(BaseModel):
+    format: Literal[1] = 1
+    classes: list[str]
+    images: list[Labelled]
+
+    @classmethod
+    def read(cls, path: Path) -> "ModelLabels":
+        try:
+            return cls.model_validate_json(path.read_bytes())
+        except ValueError as error:
+            raise FeddetError(f"{path} is damaged, or from a newer feddet") from error
+
+    def write(self, path: Path) -> None:
+        files.write(path, self.model_dump_json().encode())
+
+
+def export_labels(site: Path | str, out: Path | str) -> int:
+    """Write a self-labelling site's latest labels, with their images, as a COCO data set.
+
+    `site` is its member folder. Returns the number of images.
+    """
+    path = Home(Path(site).expanduser()).labels_file
+    if not path.exists():
+        raise FeddetError(
+            f"{site} holds no model's labels: give the folder of a client that labels itself, such "
+            "as RUN/clients/NAME, once it has trained"
+        )
+    stored = ModelLabels.read(path)
+    kept = [each for each in stored.images if each.sure and each.sample().image.exists()]
+    if not kept:
+        raise FeddetError(f"the model is sure of no box in the images that {site} still has")
+    samples = [each.sample() for each in kept]
+    fields = [
+        [
+            {"score": found.confidence, "model_labelled": True, "round": each.round}
+            for found in (*each.sure, *each.doubtful)
+        ]
+        for each in kept
+    ]
+    source = Path(os.path.commonpath([sample.image.parent for sample in samples]))
+    with new_folder(Path(out), outside=[source]) as folder:
+        write_coco(folder, samples, stored.classes, MARK, fields)
+    return len(kept)
+
+
+def _columns(boxes: list[Found]) -> tuple[Floats, Ints]:
+    corners = np.array([found.box_xyxy for found in boxes], float).reshape(-1, 4)
+    return corners, np.array([found.label for found in boxes], np.int64)

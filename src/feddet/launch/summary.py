@@ -1,0 +1,28 @@
+"""What setting up a run says of it."""
+
+from collections.abc import Iterator
+
+from feddet.config.model import Config
+from feddet.data.plan import DataPlan
+
+
+def summary_of(plan: DataPlan) -> str:
+    sizes = [f"{name} {share.size:,}" for name, share in plan.shares.items()]
+    clients = ", ".join(sizes[:6]) + (f" and {len(sizes) - 6} more" if sizes[6:] else "")
+    scored = f"{len(plan.validation):,} validation images" if plan.validation else "the sites score"
+    return f"training images: {clients or 'none here'}; {scored}"
+
+
+def method_of(config: Config) -> Iterator[str]:
+    train = config.train
+    parts = [f"{config.strategy.name}, {config.rounds:,} rounds", f"batch {train.images_per_step}"]
+    if config.privacy.is_per_image:
+        parts[-1] = f"batches of {100 * config.privacy.sample_rate:g}% of a site's images"
+    if config.strategy.mask_absent:
+        parts.append("absent classes masked")
+    if train.augment.crop:
+        parts.append(f"crops of {train.augment.crop} pixels")
+    if train.freeze_batchnorm_from:
+        parts.append(f"BatchNorm frozen from round {train.freeze_batchnorm_from}")
+    yield f"method: {', '.join(parts)}"
+    yield from config.protections()
