@@ -35,7 +35,7 @@ PHASES = {
     ("aggregator", "scoring"): "feddet_aggregator.scores:Scores._record",
     ("aggregator", "anywhere"): None,
     ("client", "pull"): "feddet_client.site:Site.pull",
-    ("client", "training"): "feddet_client.worker:Worker._take_steps",
+    ("client", "training"): "feddet_client.worker:take_steps",
     ("client", "checkpoint"): "feddet_client.memory:save",
     ("client", "push"): "feddet.wire.connection:Connection.push",
     ("client", "scoring"): "feddet_client.worker:Worker._score",
@@ -64,6 +64,11 @@ SCENARIOS = {
         "labels": {"client-1": ["Truck"]},
         "transfer.preset": "compact",
     },
+    "secure aggregation, one client labelling itself": {
+        "privacy.secure_aggregation": True,
+        "self_labelling": {"clients": ["client-2"], "confidence": 0.05, "doubt": 0.05},
+    },
+    "trimmed mean, gated": {"defence.rule": "trimmed-mean", "defence.gate": True},
     "scaffold, minimal, sampled": {
         "strategy.name": "scaffold",
         "strategy.server_momentum": 0.5,

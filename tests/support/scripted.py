@@ -233,11 +233,16 @@ class ScriptedMember:
             self.pull(pb.ARTIFACT_WEIGHTS, round_number - 1)
             return self.push(round_number, **claims)
 
+        return self.on_tasks(lambda task: (answer or soundly)(task.round))
+
+    def on_tasks(self, answer):
+        """In the background, call `answer(task)` for every task."""
+
         def answer_every_task():
             while self._is_here() and not self.attendance.is_over:
                 if task := self.attendance.take_task():
                     with suppress(Outdated):
-                        (answer or soundly)(getattr(task, task.WhichOneof("task")).round)
+                        answer(getattr(task, task.WhichOneof("task")))
                 self._news.wait()
                 self._news.clear()
 

@@ -61,7 +61,7 @@ def is_out_of_budget(state: RunState, number: int) -> bool:
     if not spent:
         return False
     roster = set(roster_names(state))
-    return bool(roster & spent) and len(roster - spent) < state.config.fewest_updates
+    return bool(roster & spent) and len(roster - spent) < _needed(state)
 
 
 def roster_names(state: RunState) -> list[str]:
@@ -69,5 +69,8 @@ def roster_names(state: RunState) -> list[str]:
 
 
 def has_enough_clients(state: RunState) -> bool:
-    needed = max(state.config.participation.min_clients, state.config.fewest_updates)
-    return len(state.members.roster()) >= needed
+    return len(state.members.roster()) >= _needed(state)
+
+
+def _needed(state: RunState) -> int:
+    return max(state.config.participation.min_clients, state.config.fewest_updates)

@@ -154,6 +154,7 @@ class Rounds:
         if state.config.privacy.is_secure:
             self.secure.abandon(number)
         self.gathering = Gathering(closed=True)
+        self._enter(admin_pb2.PHASE_ENROLLING)
         return {}
 
     async def _gather_masked(self, gathering: Gathering, invited: set[str]) -> None:

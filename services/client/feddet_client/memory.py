@@ -27,6 +27,7 @@ class Carried(NamedTuple):
     owed: Tensors  # what a lossy preset has yet to send
     variate: Tensors  # the cᵢ that a lossy preset sent, still coded
     stand_ins: Tensors  # the global model's boxes for the classes that it does not label
+    teacher: Tensors  # the running mean of the global weights, with which it labels itself
 
 
 class Upload(NamedTuple):

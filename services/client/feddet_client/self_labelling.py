@@ -38,16 +38,16 @@ class SelfLabeller:
         log.info("its labels are kept in %s", home.root, extra={"client": name})
 
     def label(
-        self, number: int, config: Config, detector: Detector, weights: Tensors
+        self, number: int, config: Config, detector: Detector, teacher: Tensors
     ) -> tuple[Batches | None, UpdateHeader]:
         """The round's batches, if the model is sure of anything, and what the site claims."""
         images = self._inbox.images() if self._inbox else self._fixed
         claims = UpdateHeader(examples=max(1, len(images)), confident=0)
-        if not images or number <= config.self_labelling_start * config.rounds:
+        if not images or not teacher:
             return None, claims
 
         drawn = images.subset(Batches(images, config, self._name).drawn_in(number))
-        load_state(detector, weights)
+        load_state(detector, teacher)
         labelled = pseudo_labels.label(detector, drawn, config.self_labelling, number)
         self._remember(labelled)
         if number == config.rounds or time.monotonic() > self._save_after:

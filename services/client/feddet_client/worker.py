@@ -19,6 +19,7 @@ from feddet.tensors.files import without_prefix
 from feddet.tensors.schema import Kind, Tensors
 from feddet.training.batches import Batches
 from feddet.training.private import Lots
+from feddet.training.pseudo_labels import followed
 from feddet.training.trainer import Diverged, Job, Trainer
 from feddet.v1 import federation_pb2 as pb
 from feddet.v1.privacy_pb2 import SecureAnswer, SecureTask
@@ -98,16 +99,18 @@ class Worker:
 
     def _upload(self, site: Site, task: pb.TrainTask, memory: Memory, sending: Sending) -> Upload:
         config = self._run.config.with_rounds(task.rounds)
-        carries = self._coding.is_lossy or site.unlabelled or self._trainer.optimizer.has_moments
-        before = memory.carried(task.last_update_sha256) if carries else Carried({}, {}, {}, {})
+        has_moments = self._trainer.optimizer.has_moments
+        carries = self._coding.is_lossy or site.unlabelled or site.labeller or has_moments
+        before = memory.carried(task.last_update_sha256 if carries else "")
         weights = self._weights(site, task.round - 1, task.weights_sha256)
         found = current_stand_ins(
             site, config, task.round, self._detector, weights, before.stand_ins
         )
         claims = pb.UpdateHeader(examples=len(site.images))
+        teacher = followed(before.teacher, weights, task.round, config) if site.labeller else {}
         batches: Batches | Lots | None
         if site.labeller:
-            batches, claims = site.labeller.label(task.round, config, self._detector, weights)
+            batches, claims = site.labeller.label(task.round, config, self._detector, teacher)
         else:
             batches = batches_of(site, config, found)
 
@@ -127,7 +130,8 @@ class Worker:
         upload = sending.upload(packed, claims)
         if carries:  # before the push, since after it they may be needed
             variate = {n: part for n, part in packed.items() if n.startswith(CODED_VARIATE)}
-            memory.carry(task.round, upload.header.sha256, Carried(moments, owed, variate, found))
+            after = Carried(moments, owed, variate, found, teacher)
+            memory.carry(task.round, upload.header.sha256, after)
         return upload
 
     def _update(

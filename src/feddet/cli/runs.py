@@ -127,7 +127,7 @@ def _print_results(run: Path, *, as_json: bool, by_round: bool) -> None:
 
     from rich.console import Console
 
-    from feddet.report.summary import baselines_table, latest_table, rounds_table
+    from feddet.report.summary import baselines_table, latest_table, protection_lines, rounds_table
 
     console = Console()
     if by_round:
@@ -135,6 +135,8 @@ def _print_results(run: Path, *, as_json: bool, by_round: bool) -> None:
     console.print(latest_table(found) or "No round has been scored yet.")
     if gains := baselines_table(found):
         console.print(gains)
+    for line in protection_lines(found):
+        typer.echo(line)
     if found.best_round:
         typer.echo(f"best round: {found.best_round}")
     typer.echo(f"weights: {found.weights_sha256}")

@@ -28,7 +28,7 @@ class Labelled(BaseModel):
     frame: int | None
     width: int
     height: int
-    round: int  # in which it was labelled, by the weights of the round before
+    round: int  # in which it was labelled
     sure: list[Found]
     doubtful: list[Found]
 

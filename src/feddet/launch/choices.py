@@ -88,7 +88,7 @@ def _step(config: Config, plan: DataPlan) -> Settings:
     steps = 1 if is_fedsgd else train.steps
     if config.privacy.is_per_image:  # no image count may decide anything
         steps = steps or round(train.epochs / config.privacy.sample_rate)
-    elif is_fedsgd and config.epochs and not train.accumulate:
+    elif is_fedsgd and config.epochs and not (train.accumulate or config.privacy.is_per_client):
         images = min(config.epochs * sum(_sizes(plan)) / FEDSGD_ROUNDS, _MOST_IMAGES_A_STEP)
         each = max(
             _FEWEST_IMAGES_A_CLIENT, images / (len(plan.shares) * config.participation.share)
@@ -102,6 +102,11 @@ def _step(config: Config, plan: DataPlan) -> Settings:
 def _rounds(config: Config, plan: DataPlan) -> Settings:
     if not config.epochs:
         return {}
+    if config.privacy.is_per_client and config.train.steps:
+        raise FeddetError(
+            "under differential privacy per client the image counts are withheld, so steps cannot "
+            "be turned into epochs: set rounds"
+        )
     return {"rounds": max(1, round(config.epochs / passes_a_round(config, _sizes(plan))))}
 
 

@@ -59,10 +59,16 @@ def headline(status: pb.GetStatusResponse) -> str:
 
 
 def member_table(status: pb.GetStatusResponse) -> Table:
-    table = Table("name", "state", "images", "last round", "problem", box=None, pad_edge=False)
+    """Under differential privacy, ε spent stands where the withheld image counts would."""
+    is_private = any(member.HasField("epsilon") for member in status.members)
+    amount = "epsilon" if is_private else "images"
+    table = Table("name", "state", amount, "last round", "problem", box=None, pad_edge=False)
     for member in status.members:
-        counts = (f"{count:,}" if count else "" for count in (member.examples, member.last_round))
-        table.add_row(Text(member.name), _state(member, status), *counts, Text(member.problem))
+        images, last = (f"{n:,}" if n else "" for n in (member.examples, member.last_round))
+        spent = f"{member.epsilon:.3f}" if member.HasField("epsilon") else images
+        named = f"times named by the gate: {member.blamed_rounds}" * bool(member.blamed_rounds)
+        problem = Text("; ".join(filter(None, [member.problem, named])))
+        table.add_row(Text(member.name), _state(member, status), spent, last, problem)
     return table
 
 

@@ -9,6 +9,7 @@ from statistics import fmean
 
 from feddet.errors import FeddetError
 from feddet.runs import database, evaluations
+from feddet.runs.budgets import Budgets
 from feddet.runs.directory import RunDirectory
 from feddet.runs.history import Cost, History, RoundScores, UpdateRecord
 from feddet.runs.manifest import Manifest
@@ -33,6 +34,8 @@ class Round:
     # Only the means, with no classes: a thousand rounds of a hundred clients must fit in memory.
     client_models: dict[str, Score]
     sites: dict[str, Score]
+    left_out: list[str]  # the clients whose updates the gate rolled back
+    blamed: list[str]  # those of them that it named
 
 
 @dataclass
@@ -42,6 +45,7 @@ class Run:
     clients: list[Member]
     evaluations: list[evaluations.Evaluation]
     scene_png: bytes | None
+    epsilon: dict[str, float]  # spent, by client
     rounds: list[Round] = field(default_factory=list)  # from round 0, each at its own number
     # Each of these is a round's number and all its scores.
     chosen: tuple[int, RoundScores] | None = None  # the one whose model is used
@@ -56,6 +60,20 @@ class Run:
     @property
     def score(self) -> Score | None:
         return self.chosen[1].global_model if self.chosen else None
+
+    @property
+    def blamed(self) -> dict[str, list[int]]:
+        """The rounds in which the gate named each client."""
+        rounds = defaultdict(list)
+        for each in self.rounds:
+            for client in each.blamed:
+                rounds[client].append(each.number)
+        return dict(sorted(rounds.items()))
+
+    @property
+    def rolled_back(self) -> list[int]:
+        """The rounds of which the gate kept nothing."""
+        return [each.number for each in self.rounds if 0 < len(each.left_out) == each.clients]
 
     @property
     def is_finished(self) -> bool:
@@ -106,7 +124,8 @@ def _read(directory: RunDirectory, name: str) -> Run:
     with database.connect(directory) as connection:
         history = History(connection)
         clients = [member for member in Members(connection).all() if member.role == Role.CLIENT]
-        run = Run(name, manifest, clients, evaluations.stored(directory), scene)
+        epsilon = {c: budget.epsilon for c, budget in Budgets(connection, manifest.config).items()}
+        run = Run(name, manifest, clients, evaluations.stored(directory), scene, epsilon)
         best = history.best() or 0  # first: a run that is under way may score more meanwhile
         sent, seconds = 0, 0.0
         for number in range(history.committed() + 1):
@@ -125,6 +144,8 @@ def _read(directory: RunDirectory, name: str) -> Run:
                     score=scores.global_model.brief() if scores else None,
                     client_models=_means(own_models(scores)) if scores else {},
                     sites=_means(scores.sites) if scores else {},
+                    left_out=[each.client for each in updates if each.verdict],
+                    blamed=[each.client for each in updates if each.verdict == "blamed"],
                 )
             )
             if scores and number == best:

@@ -40,7 +40,7 @@ def sheets(runs: Sequence[Run], groups: Sequence[Group]) -> dict[str, bytes]:
         ),
         "curves.csv": sheet(f"{_MODEL} class {_RECALLS}", _curves, runs),
         "confusion.csv": sheet(f"{_MODEL} true_class found_as boxes", _confusion, runs),
-        "clients.csv": sheet("client images class boxes", _clients, runs),
+        "clients.csv": sheet("client images class boxes epsilon blamed_rounds", _clients, runs),
     }
 
 
@@ -83,10 +83,12 @@ def _confusion(run: Run) -> Iterator[Row]:
 
 
 def _clients(run: Run) -> Iterator[Row]:
+    blamed, is_withheld = run.blamed, run.manifest.config.privacy.is_differential
     for client in run.clients:
+        images, named = None if is_withheld else client.examples, blamed.get(client.name, ())
         counts: list[Row] = list(zip(run.manifest.classes, client.class_boxes, strict=False))
         for pair in counts or [(None, None)]:
-            yield client.name, client.examples, *pair
+            yield client.name, images, *pair, run.epsilon.get(client.name), len(named)
 
 
 def _about(model: Model) -> Row:

@@ -1,5 +1,8 @@
 """A run's results, for people."""
 
+from collections import Counter
+from collections.abc import Iterator
+
 from rich import box
 from rich.table import Table
 from rich.text import Text
@@ -47,6 +50,15 @@ def latest_table(results: Results) -> Table | None:
             table.title = f"Round {each.round}"
             return table
     return None
+
+
+def protection_lines(results: Results) -> Iterator[str]:
+    if results.epsilon:
+        yield f"epsilon spent, at most: {max(results.epsilon.values()):.3f}"
+    for client, count in Counter(c for each in results.rounds for c in each.blamed).most_common():
+        yield f"the gate rolled back {client}'s update in {count} of {len(results.rounds)} rounds"
+    if count := sum(each.left_out == each.clients for each in results.rounds):
+        yield f"the gate rolled back {count} of {len(results.rounds)} rounds whole"
 
 
 def baselines_table(results: Results) -> Table | None:

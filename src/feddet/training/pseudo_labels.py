@@ -11,13 +11,31 @@ from typing import Any
 import numpy as np
 
 from feddet.boxes import Detections, Floats, Pixels, is_same_object
-from feddet.config.model import SelfLabellingConfig
+from feddet.config.model import Config, SelfLabellingConfig
 from feddet.data.cache import CachedImages
 from feddet.data.fitting import PAD_GREY
 from feddet.data.model_labels import Found, Labelled
 from feddet.data.sample import Sample
 from feddet.detectors.inference import find_objects
 from feddet.detectors.interface import Detector
+from feddet.tensors.schema import Tensors
+
+_MEMORY = 0.4  # of the rounds in which a site labels itself: how far back its teacher looks
+
+
+def followed(teacher: Tensors, weights: Tensors, round_number: int, config: Config) -> Tensors:
+    """The weights that label: a running mean of the global ones (Tarvainen and Valpola, 2017).
+
+    The latest alone are noisy, and would go on to learn their own mistakes. There are none before
+    `self_labelling.start`.
+    """
+    first = config.self_labelling_start * config.rounds
+    if round_number <= first:
+        return {}
+    if not teacher:
+        return weights
+    rate = 1 / max(1, _MEMORY * (config.rounds - first) * config.participation.share)
+    return {name: np.asarray(old + rate * (weights[name] - old)) for name, old in teacher.items()}
 
 
 def label(

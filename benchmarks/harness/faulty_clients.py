@@ -1,0 +1,59 @@
+"""`feddet client`, with some of its partitions gone wrong.
+
+python -m benchmarks.harness.faulty_clients FOLDER ADDRESS [NAME=FAULT]...
+"""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from feddet.cli.services import become
+from feddet.tensors.schema import Kind
+from feddet_client import host
+from feddet_client.options import Options
+from feddet_client.worker import Worker
+
+SHIFT = 0.4  # of a box's sides, right and down: its IoU with the true one is about 0.2
+FACTORS = {"sign-flipped": -1, "scaled": 20}
+FAULTS = ["flipped-labels", "shifted-boxes", *FACTORS]
+
+
+def mislabelled(sample, fault, class_count):
+    own = sample.annotations
+    if fault == "flipped-labels":
+        own = replace(own, labels=class_count - 1 - own.labels)
+    elif fault == "shifted-boxes":
+        sides = own.boxes_xyxy[:, 2:] - own.boxes_xyxy[:, :2]
+        moved = own.boxes_xyxy + SHIFT * np.tile(sides, 2)
+        own = replace(own, boxes_xyxy=moved.clip(0, [sample.width, sample.height] * 2))
+    return replace(sample, annotations=own)
+
+
+def serve(folder, address, faults):
+    class FaultyHost(host.Host):
+        def _read_data(self, run, member):
+            return {
+                name: replace(
+                    share,
+                    train=[mislabelled(s, faults.get(name), len(run.classes)) for s in share.train],
+                )
+                for name, share in super()._read_data(run, member).items()
+            }
+
+    class FaultyWorker(Worker):
+        def _update(self, site, *rest):
+            delta, variate = super()._update(site, *rest)
+            # Not the buffers: a negative variance would be refused, defence or none.
+            for name in self._run.tensors.shapes(Kind.PARAMETER):
+                delta[name] *= FACTORS.get(faults.get(site.name), 1)
+            return delta, variate
+
+    host.Host, host.Worker = FaultyHost, FaultyWorker
+    host.serve(folder, Options(address))
+
+
+if __name__ == "__main__":
+    become("client")
+    serve(Path(sys.argv[1]), sys.argv[2], dict(pair.split("=") for pair in sys.argv[3:]))

@@ -1,0 +1,107 @@
+"""Each rule against its definition, worked out on whole matrices."""
+
+import tracemalloc
+from functools import partial
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import settings as limited
+from hypothesis import strategies as st
+from scipy.spatial.distance import cdist
+
+from feddet.config.protection import DefenceConfig
+from feddet.federation.robust import CLIP_FACTOR, combined
+from feddet.tensors import flat
+from feddet.tensors.files import TensorFile, save
+from feddet.tensors.schema import Kind, Schema, TensorSpec
+
+RULES = ["clip", "median", "trimmed-mean", "multi-krum"]
+SCHEMA = Schema(
+    {
+        "kernel": TensorSpec(shape=(5, 4), kind=Kind.PARAMETER),
+        "gain": TensorSpec(shape=(), kind=Kind.PARAMETER),
+        "variance": TensorSpec(shape=(3,), kind=Kind.VARIANCE),
+    }
+)
+
+
+def by_rule(rule, faulty, rows, folder):
+    """`rows` are (clients, 24): the kernel, the gain and the variance."""
+    rows = rows.astype(np.float32)
+    deltas = [
+        {"kernel": row[:20].reshape(5, 4), "gain": np.array(row[20]), "variance": row[21:]}.items()
+        for row in rows
+    ]
+    defence = DefenceConfig(rule=rule, faulty=faulty)
+    result = combined(deltas, SCHEMA, defence, partial(flat.column_blocks, folder))
+    return np.concatenate([result[name].ravel() for name in SCHEMA.root])
+
+
+def by_definition(rule, faulty, rows):
+    count, (parameters, buffers) = len(rows), np.split(rows, [21], axis=1)
+    trimmed = np.sort(rows, axis=0)[faulty : count - faulty].mean(0)
+    if rule == "median":
+        return np.median(rows, axis=0)
+    if rule == "trimmed-mean":
+        return trimmed
+    if rule == "multi-krum":
+        distances = cdist(parameters, parameters, "sqeuclidean")
+        scores = [
+            sum(sorted(np.delete(d, i))[: count - faulty - 2]) for i, d in enumerate(distances)
+        ]
+        return np.append(parameters[np.argsort(scores)[: count - faulty]].mean(0), trimmed[21:])
+    means = []
+    for part in (parameters, buffers):
+        norms = np.linalg.norm(part, axis=1, keepdims=True)
+        bound = CLIP_FACTOR * np.quantile(norms, 0.5, method="lower")
+        means.append((part * np.minimum(1, bound / norms)).mean(0))
+    return np.concatenate(means)
+
+
+@pytest.mark.parametrize("rule", RULES)
+@given(seed=st.integers(0, 2**32), faulty=st.integers(1, 3), spare=st.integers(0, 4))
+@limited(max_examples=25)
+def test_a_rule_is_its_definition_wherever_the_blocks_fall(
+    tmp_path_factory, rule, seed, faulty, spare
+):
+    rng, count = np.random.default_rng(seed), DefenceConfig(rule=rule, faulty=faulty).fewest + spare
+    rows = rng.normal(size=(count, 24)) * rng.lognormal(size=(count, 1))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(flat, "_VALUES_A_BLOCK", int(rng.integers(1, 200)))
+        found = by_rule(rule, faulty, rows, tmp_path_factory.getbasetemp())
+    assert found == pytest.approx(by_definition(rule, faulty, rows), abs=1e-5)
+
+
+@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("where", [slice(0, 21), slice(21, 24)], ids=["parameters", "buffers"])
+def test_two_of_ten_cannot_drag_the_result_away(tmp_path, rule, where):
+    rows = 1 + np.random.default_rng(0).normal(size=(10, 24)) / 10
+    rows[:2, where] = -1e6
+    assert by_rule(rule, 2, rows, tmp_path).min() > 0.25
+
+
+def test_clients_that_send_zeros_neither_shrink_the_bound_nor_the_mean(tmp_path):
+    rows = np.zeros((5, 24))
+    assert not by_rule("clip", 1, rows, tmp_path).any()
+    rows[0] = 3
+    assert by_rule("clip", 1, rows, tmp_path) == pytest.approx(rows[0])
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_memory_does_not_grow_with_the_clients(tmp_path, rule):
+    schema = Schema({"w": TensorSpec(shape=(300_000,), kind=Kind.PARAMETER)})
+    save(tmp_path / "update", {"w": np.random.default_rng(0).random(300_000, np.float32)})
+
+    def peak(count):
+        tracemalloc.start()
+        try:
+            columns = partial(flat.column_blocks, tmp_path)
+            combined(
+                [TensorFile(tmp_path / "update")] * count, schema, DefenceConfig(rule=rule), columns
+            )
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak(100) < 1.1 * peak(20)

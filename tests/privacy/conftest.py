@@ -1,0 +1,1 @@
+from tests.faults.conftest import scripted  # noqa: F401
