@@ -22,6 +22,16 @@ class Annotations:
     ignore_xyxy: Floats = field(default_factory=lambda: np.zeros((0, 4)))  # (k, 4)
     ignore_labels: Ints = field(default_factory=lambda: np.zeros(0, np.int64))  # (k,)
 
+    def ignoring_all_but(self, labels: Ints) -> "Annotations":
+        """The objects of other classes become regions that every class ignores."""
+        kept = np.isin(self.labels, labels)
+        return Annotations(
+            self.boxes_xyxy[kept],
+            self.labels[kept],
+            np.vstack([self.ignore_xyxy, self.boxes_xyxy[~kept]]),
+            np.append(self.ignore_labels, np.full((~kept).sum(), EVERY_CLASS)),
+        )
+
 
 NO_BOXES = Annotations(np.zeros((0, 4)), np.zeros(0, np.int64))
 

@@ -64,11 +64,12 @@ SCENARIOS = {
         "labels": {"client-1": ["Truck"]},
         "transfer.preset": "compact",
     },
-    "secure aggregation, one client labelling itself": {
-        "privacy.secure_aggregation": True,
+    "secure aggregation": {"privacy.secure_aggregation": True},
+    "median, gated, one client labelling itself": {
+        "partition.clients": 4,
+        "defence": {"rule": "median", "gate": True},
         "self_labelling": {"clients": ["client-2"], "confidence": 0.05, "doubt": 0.05},
     },
-    "trimmed mean, gated": {"defence.rule": "trimmed-mean", "defence.gate": True},
     "scaffold, minimal, sampled": {
         "strategy.name": "scaffold",
         "strategy.server_momentum": 0.5,

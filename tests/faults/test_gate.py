@@ -31,9 +31,7 @@ def evaluate(run, boxes=(40, 40)):
             for name, ap, count in zip(CLASSES, aps, boxes, strict=True)
         }
         score = scores_pb2.Score(map50=np.mean(aps), map50_95=np.mean(aps), classes=classes)
-        request = pb.SubmitScoresRequest(
-            round=task.round, global_model=score, trial_sha256=task.weights_sha256 * task.trial
-        )
+        request = pb.SubmitScoresRequest(round=task.round, global_model=score, trial=task.trial)
         evaluator.connection.call("SubmitScores", request)
 
     evaluator.on_tasks(answer)

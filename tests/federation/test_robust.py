@@ -81,11 +81,12 @@ def test_two_of_ten_cannot_drag_the_result_away(tmp_path, rule, where):
     assert by_rule(rule, 2, rows, tmp_path).min() > 0.25
 
 
-def test_clients_that_send_zeros_neither_shrink_the_bound_nor_the_mean(tmp_path):
-    rows = np.zeros((5, 24))
-    assert not by_rule("clip", 1, rows, tmp_path).any()
-    rows[0] = 3
-    assert by_rule("clip", 1, rows, tmp_path) == pytest.approx(rows[0])
+@pytest.mark.parametrize("rule", RULES)
+def test_a_rule_does_its_best_with_fewer_updates_than_it_needs(tmp_path, rule):
+    rows = np.array([[-9], [1], [1.1]]) * np.ones(24)
+    assert by_rule(rule, 3, rows, tmp_path).min() > -0.1
+    assert by_rule(rule, 3, rows[1:2], tmp_path) == pytest.approx(rows[1])
+    assert not by_rule(rule, 3, 0 * rows, tmp_path).any()
 
 
 @pytest.mark.parametrize("rule", RULES)

@@ -30,7 +30,7 @@ def test_a_run_of_format_1_is_read_whole_and_left_as_it_is(tmp_path):
     home = Home(run / "clients/truck")
     assert (home.membership().name, home.membership().unlabelled) == ("truck", False)
     sha256 = files.sha256_of(RunDirectory(run).update(2, "truck"))
-    assert Memory(home.state).carried(sha256).moments
+    assert Memory(home.state).carried(sha256, 3).moments
 
 
 @pytest.mark.slow

@@ -29,6 +29,8 @@ THREE = {"images": (100, 200, 300), "labels": (0, 1, 1)}
         (SECURE | {"scoring.clients": True}, "gives its update away"),
         (SECURE | {"transfer.preset": "compact"}, "does not compress"),
         (SECURE | {"participation": {"quorum": 2, "deadline_s": 1}}, "at least 3 clients"),
+        (SECURE | {"self_labelling.clients": ["client-1"]}, "nothing to hide the rest in"),
+        ({"defence.rule": "clip", "self_labelling.clients": ["client-1"]}, "has 2 with labels"),
         (FLEET | {"scoring.clients": True}, "secure aggregation cannot work"),
         (PRIVATE | {"scoring.by": "sites"}, "scores are withheld"),
         (PRIVATE | {"participation.selection": "coverage"}, "counts are withheld"),

@@ -5,7 +5,7 @@ import pytest
 from scipy import optimize, special, stats
 
 from feddet import FeddetError
-from feddet.config.loading import validate
+from feddet.config.loading import settings_of, validate
 from feddet.privacy.accounting import can_afford, epsilon_of, least_noise
 
 DELTA = 1e-5
@@ -68,3 +68,13 @@ def test_the_chosen_noise_lasts_the_run_and_no_longer(unit, epsilon):
 def test_a_budget_that_no_noise_meets_is_refused():
     with pytest.raises(FeddetError, match="no noise brings this run within"):
         least_noise(private(epsilon=1e-4, unit="client"))
+
+
+@pytest.mark.parametrize(("clients", "releases"), [(3, 20), (10, 6), (100, 2)])
+def test_the_noise_is_for_the_rounds_that_a_sampled_client_will_take(clients, releases):
+    sampled = {"participation.selection": "random", "participation.fraction": 0.1}
+    config = validate(
+        settings_of(private(unit="client")) | sampled | {"partition.clients": clients}
+    )
+    sigma = least_noise(config)
+    assert [can_afford(releases + more, config, sigma) for more in (0, 1)] == [True, False]

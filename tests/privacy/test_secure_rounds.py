@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 
 import feddet
+from feddet.config.loading import flatten
 from feddet.privacy.fixed_point import FixedPoint
 from feddet.privacy.secure_sum import Breach
 from feddet.tensors.files import TensorFile
@@ -173,13 +174,25 @@ def test_a_plain_update_and_unsound_answers_are_refused(scripted):
         member.push(1, attempt=task.attempt)
 
 
-def test_a_sum_that_a_client_has_garbled_is_not_committed(scripted):
+def test_a_sum_that_a_client_has_garbled_is_neither_used_nor_taken_again(scripted):
     run = started(scripted, 3, megabytes=0.1)
     take_part(run, "client-1", spoil=lambda stage, row: stage == INPUT and row.fill(0))
     take_part(run, "client-2"), take_part(run, "client-3")
-    assert run.process.wait(60) == 1
-    assert "the secure sum of round 1 is not sound" in run.log("aggregator")
-    assert run.results().rounds == []
+    (only,) = run.wait_until_finished().rounds
+    assert (only.left_out, only.blamed) == (list(run.clients), [])
+    assert all((array == 1).all() for array in run.weights(1).values())
+    assert "the sum is not sound" in run.log("aggregator")
+
+
+def test_others_take_the_place_of_a_selected_client_that_fails(scripted):
+    sampled = {"participation": {"selection": "random", "quorum": 3, "deadline_s": 3600}}
+    run = scripted(6, SECURE | flatten(sampled))
+    run.aggregator(), run.scorer()
+    failing = wait_for(lambda: run.status().waiting_for)[0]
+    for name in run.clients:
+        take_part(run, name, INPUT if name == failing else None)
+    counted = run.wait_until_finished().rounds[0].clients
+    assert (len(counted), failing in counted) == (3, False)
 
 
 @pytest.mark.slow

@@ -1,10 +1,12 @@
 """A site with no labels: its folder, its labels, their export, and its part in a run."""
 
 import json
+import os
 import shutil
 
 import cv2
 import numpy as np
+import psutil
 import pytest
 from PIL import Image
 from pycocotools.coco import COCO
@@ -15,7 +17,7 @@ from feddet.boxes import Detections
 from feddet.config.loading import validate
 from feddet.data.fitting import PAD_GREY
 from feddet.data.inbox import Inbox, inbox_share
-from feddet.data.model_labels import Labelled, ModelLabels
+from feddet.data.model_labels import Labelled, ModelLabels, changed_ns
 from feddet.data.plan import plan_data
 from feddet.data.scenes import generate
 from feddet.training import pseudo_labels
@@ -45,7 +47,7 @@ def shades(images):
 
 
 def labelled(path, sure, doubtful=(), frame=None):
-    size = {"width": 128, "height": 64}
+    size = {"width": 128, "height": 64, "changed_ns": changed_ns(path)}
     return Labelled(image=bytes(path), frame=frame, round=3, sure=sure, doubtful=doubtful, **size)
 
 
@@ -71,17 +73,31 @@ def test_an_inbox_follows_its_folder_and_waits_for_a_half_written_file(tmp_path)
     assert shades(now()) == [10, 20]
 
 
-@pytest.mark.parametrize(("name", "message"), [("", "holds no image"), ("typo", "no such folder")])
-def test_a_folder_with_nothing_to_label_is_refused(tmp_path, name, message):
-    with pytest.raises(FeddetError, match=message):
-        inbox_share(tmp_path / name, CONFIG)
+def test_a_dashcams_folder_costs_no_more_files_or_disk_as_it_turns_over(tmp_path):
+    inbox = Inbox(tmp_path, CONFIG)
+    assert (len(inbox.images()), inbox_share(tmp_path, CONFIG).size) == (0, 1)
+    (tmp_path / os.fsdecode(b"caf\xe9.avi")).touch()
+    open_files = []
+    for shade in range(0, 250, 10):
+        picture(tmp_path / f"{shade:03}.png", shade)
+        (tmp_path / f"{shade - 20:03}.png").unlink(missing_ok=True)
+        inbox._list_after = 0
+        assert shades(inbox.images()) == [*range(max(0, shade - 10), shade + 1, 10)]
+        open_files.append(psutil.Process().num_fds())
+    assert open_files[-1] <= open_files[0] + 5  # gRPC's threads may be opening their own
+    assert inbox._store.tell() <= 4 * 64 * 32 * 3
 
 
-def test_an_object_is_sure_only_if_it_is_confident_and_has_one_class():
+def test_a_folder_that_is_not_there_is_refused(tmp_path):
+    with pytest.raises(FeddetError, match="no such folder"):
+        inbox_share(tmp_path / "typo", CONFIG)
+
+
+def test_an_object_has_one_box_which_is_sure_or_doubtful():
     rows = np.array(
         [
             [0, 0, 10, 10, 0, 0.9],  # sure
-            [20, 0, 30, 10, 0, 0.8],  # but also of class 1
+            [20, 0, 30, 10, 0, 0.8],  # sure, and more faintly of class 1
             [50, 5, 50, 9, 1, 0.7],  # of no area
             [1, 0, 10, 10, 0, 0.4],  # the first again
             [20, 0, 30, 11, 1, 0.3],
@@ -90,8 +106,8 @@ def test_an_object_is_sure_only_if_it_is_confident_and_has_one_class():
     )
     sure, doubtful = pseudo_labels.sorted_out(Detections(rows[:, :4], rows[:, 4], rows[:, 5]), 0.5)
     assert [[found.confidence for found in each] for each in (sure, doubtful)] == [
-        [0.9],
-        [0.8, 0.25],
+        [0.9, 0.8],
+        [0.25],
     ]
 
 
@@ -128,7 +144,9 @@ def test_exported_labels_are_a_data_set_that_says_who_made_it(tmp_path):
         labelled(folder / "v.avi", box, frame=5),
     ]
     assert "holds no model's labels" in command("data", "labels", home.root, "--out", "x").stderr
-    ModelLabels(classes=["car", "truck"], images=images).write(home.labels_file)
+    ModelLabels(classes=["car", "truck"], folder=bytes(folder), images=images).write(
+        home.labels_file
+    )
     with pytest.raises(FeddetError, match="inside the data set"):
         feddet.export_labels(home.root, folder / "labels")
 
@@ -202,4 +220,5 @@ def test_an_invited_and_a_local_site_pick_up_new_files_between_rounds(tmp_path):
     assert [(r.examples["car"], r.examples["van"]) for r in rounds] == [(1, 1), (4, 2)]
     (stored,) = (tmp_path / "state").glob("*/car/model-labels.json")
     assert [each["frame"] for each in json.loads(stored.read_text())["images"]] == [0, 5, 10, None]
+    assert feddet.evaluate(federation.run, split="val").map50 >= 0  # it reads no labels from `van`
     assert sorted(path.name for path in camera.iterdir()) == ["drive.avi", "first.png"]

@@ -56,6 +56,17 @@ def able_clients(state: RunState, number: int) -> list[Member]:
     return [m for m in state.members.roster() if state.budgets[m.name].covers(number)]
 
 
+def is_stranded(state: RunState, gathering: Gathering, number: int) -> bool:
+    """Whether one that has no reserves should give way to another, of other clients."""
+    if gathering.is_hopeless():
+        return True
+    absent = state.presence.absent(gathering.waiting_for, number)
+    if not gathering.deadline or not gathering.is_hopeless(absent):
+        return False
+    able = {member.name for member in able_clients(state, number)}
+    return len(able - state.presence.absent(able, number)) >= _needed(state)
+
+
 def is_out_of_budget(state: RunState, number: int) -> bool:
     spent = {name for name, budget in state.budgets.items() if not budget.covers(number)}
     if not spent:

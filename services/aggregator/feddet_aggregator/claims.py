@@ -64,5 +64,5 @@ def _check_self_labelled(client: Member, header: pb.UpdateHeader, config: Config
         raise invalid("false_count", f"{client.name} is not among self_labelling.clients")
     if header.examples > (most := config.participation.max_examples):
         raise invalid("false_count", f"a client needs 1 to {most} images, not {header.examples}")
-    if not 0 <= header.confident <= 1:
-        raise invalid("malformed", "confident is a share, from 0 to 1")
+    if not 0 <= header.confident <= bool(header.steps) or config.privacy.is_on:
+        raise invalid("malformed", "confident is a share, 0 with no steps, and unset under privacy")

@@ -147,8 +147,8 @@ class FederationService:
                 )
             except ValueError as error:
                 raise invalid("malformed", str(error)) from None
-            if request.trial_sha256:
-                self._rounds.trials.accept(request.trial_sha256, scores.global_model)
+            if request.trial:
+                self._rounds.trials.accept(request.trial, scores)
             else:
                 self._scores.accept_scores(request.round, scores, request.scene_png)
             return pb.SubmitScoresResponse()

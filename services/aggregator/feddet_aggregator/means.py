@@ -23,7 +23,7 @@ def mean_of(
 ) -> Tensors:
     """Empty if none of them has any weight."""
     config, schema = state.config, state.manifest.tensors
-    if not any(record.confident for record in records):
+    if not (records := [record for record in records if record.confident]):
         return {}
     if config.privacy.is_secure:
         return _opened(state, number, records, weights)
@@ -32,7 +32,7 @@ def mean_of(
             record.client,
             record.examples,
             state.coding.delta_in(state.directory.update(number, record.client)),
-            completed=record.steps / record.planned_steps if record.steps else 1,
+            completed=record.steps / record.planned_steps,
             confident=record.confident,
         )
         for record in records
@@ -53,5 +53,5 @@ def _opened(
     for record in records:
         total += dict(TensorFile(state.directory.update(number, record.client)))[MASKED]
     unmask(total, transcript)
-    weight = sum(transcript.weights[record.client] * record.confident for record in records)
+    weight = sum(transcript.weights[record.client] for record in records)
     return FixedPoint(schema, weights, state.config).decode(total, weight)

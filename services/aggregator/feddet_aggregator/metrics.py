@@ -63,7 +63,7 @@ class RunCollector(Collector):
         yield _single("rounds_committed", "Rounds that are committed.", now.committed_rounds)
         yield _single("rounds_scored", "The latest round with a score.", now.scored_round)
         rolled_back: list[Row] = [([], now.rolled_back_rounds)]
-        yield _counter("rolled_back_rounds", "By the gate, in whole or in part.", [], rolled_back)
+        yield _counter("rolled_back_rounds", "In whole or in part.", [], rolled_back)
         if epsilon := state.config.privacy.epsilon:
             yield _single("epsilon_budget", "What each client may spend.", epsilon)
         yield _single("remaining_seconds", "The estimated time left.", now.seconds_left)

@@ -4,6 +4,7 @@ import logging
 import time
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 
 from feddet.errors import FeddetError
 from feddet.federation.gathering import Gathering
@@ -20,6 +21,7 @@ from feddet_aggregator.canvass import (
     gathering_of_clients,
     has_enough_clients,
     is_out_of_budget,
+    is_stranded,
     roster_names,
 )
 from feddet_aggregator.gate import outdated
@@ -151,15 +153,16 @@ class Rounds:
         records = state.history.updates(number)
         if is_whole and await self.model.are_intact(records.values()):
             return records
-        if state.config.privacy.is_secure:
-            self.secure.abandon(number)
+        if is_whole and state.config.privacy.is_secure:
+            return self._written_off(records, "an upload is damaged on disk")
         self.gathering = Gathering(closed=True)
         self._enter(admin_pb2.PHASE_ENROLLING)
         return {}
 
     async def _gather_masked(self, gathering: Gathering, invited: set[str]) -> None:
         self._open(gathering)
-        await canvass(self._state, gathering, invited, list, self.number, gathering.is_hopeless)
+        gives_up = partial(is_stranded, self._state, gathering, self.number)
+        await canvass(self._state, gathering, invited, list, self.number, gives_up)
 
     def _open(self, gathering: Gathering) -> None:
         """In a round that opens again, as after a restart, those acknowledged need not answer."""
@@ -172,18 +175,18 @@ class Rounds:
         self.gathering, gathering.answered = gathering, set(history.updates(self.number))
 
     async def _commit(self, records: dict[str, UpdateRecord]) -> None:
-        state, number, left_out = self._state, self.number, []
+        state, number = self._state, self.number
         if state.config.defence.gate:
-            left_out = await self.trials.left_out(number, records, self.counted)
-            records |= {record.client: record for record in left_out}
+            await state.until(lambda: not self._scores.backlog())  # it goes by the best so far
+            records |= {
+                r.client: r for r in await self.trials.left_out(number, records, self.counted)
+            }
         try:
             sha256, carried = await self.model.advance(number, records.values(), self.variates.owed)
         except BadUpdate as bad:
-            self.secure.abandon(number)
-            raise FeddetError(
-                f"the secure sum of round {number} is not sound ({bad.detail}), and nobody can "
-                "tell whose update is at fault. Starting again repeats the round"
-            ) from None
+            records = self._written_off(records, bad.detail)
+            sha256, carried = await self.model.advance(number, records.values(), self.variates.owed)
+        left_out = [record for record in records.values() if record.verdict]
         self._enter(admin_pb2.PHASE_ENROLLING)
         state.history.commit(number, sha256, self.cost, carried, left_out)
         log.info("round committed with %d updates", len(records), extra={"round": number})
@@ -191,6 +194,13 @@ class Rounds:
         self.counted |= records
         self.number, self.cost, self.gathering = number + 1, Cost(), Gathering(closed=True)
         state.announce_change()
+
+    def _written_off(self, records: dict[str, UpdateRecord], why: str) -> dict[str, UpdateRecord]:
+        """A secure sum that has been opened may not be taken again, so its round is empty."""
+        log.error("rolled back, since the sum is not sound: %s", why, extra={"round": self.number})
+        return {
+            c: record.model_copy(update={"verdict": "rolled_back"}) for c, record in records.items()
+        }
 
     def _end_early(self) -> None:
         if self.number == 1:

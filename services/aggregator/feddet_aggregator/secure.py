@@ -1,13 +1,16 @@
 """The aggregator's part in a secure sum: it relays each stage, and stores it as it closes.
 
-An attempt is given up only when too few clients could ever answer. Were one begun again after its
-sum had been opened, the difference of the two sums would show whoever was in only one.
+Once shares have been asked for, an attempt is given up only if too few clients could ever answer.
+Were a round begun again after its sum had been opened, the difference of the two sums would show
+whoever was in only one.
 """
 
 import logging
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import replace
+from functools import partial
 
 from google.protobuf.message import DecodeError
 
@@ -19,7 +22,13 @@ from feddet.logs import printable
 from feddet.privacy.secure_sum import SEALED_BYTES, SEED_BYTES, are_sound
 from feddet.runs.directory import RunDirectory
 from feddet.v1 import privacy_pb2 as pb
-from feddet_aggregator.canvass import canvass, canvass_clients, gathering_of_clients, roster_names
+from feddet_aggregator.canvass import (
+    canvass,
+    canvass_clients,
+    gathering_of_clients,
+    is_stranded,
+    roster_names,
+)
 from feddet_aggregator.gate import invalid, outdated
 from feddet_aggregator.state import RunState
 
@@ -50,7 +59,7 @@ class SecureSum:
         if stored := read_transcript(self._state.directory, number):
             self._number, self.transcript = number, stored
         else:
-            self.abandon(number)
+            self._begin_again(number)
         is_done = (
             (bool(self.transcript.keys) or await self._advertise_keys(invited))
             and (bool(self.transcript.sealed) or await self._share_keys())
@@ -59,13 +68,16 @@ class SecureSum:
         )
         if not is_done:
             log.warning("too few are left for the sum, which begins again", extra={"round": number})
-            self.abandon(number)
+            self._begin_again(number)
         return is_done
 
-    def abandon(self, number: int) -> None:
+    def _begin_again(self, number: int) -> None:
         self._state.directory.transcript(number).unlink(missing_ok=True)
         for client in self._state.history.updates(number):
             self._state.history.remove_update(number, client)
+        for client, budget in self._state.budgets.items():
+            if budget.round == number:  # what it paid for is of no use in another attempt
+                self._state.budgets.record(client, replace(budget, round=0))
         self._number, self.transcript = number, pb.SecureTranscript(attempt=secrets.token_bytes(16))
 
     def task_for(self, name: str) -> pb.SecureTask | None:
@@ -135,7 +147,9 @@ class SecureSum:
 
     async def _share_keys(self) -> bool:
         self._open(pb.SECURE_STAGE_SHARE_KEYS, self._of_threshold())
-        await self._ask(self.transcript.keys)
+        await self._ask(
+            self.transcript.keys, partial(is_stranded, self._state, self.gathering, self._number)
+        )
         examples = {member.name: member.examples for member in self._state.members.all()}
         answered = {name: examples[name] for name in self.gathering.answered}
         for name, weight in shares(answered, self._state.config.strategy).items():
@@ -154,7 +168,7 @@ class SecureSum:
         self._open(
             pb.SECURE_STAGE_UNMASKING, Gathering(self.transcript.threshold, time.monotonic())
         )
-        await self._ask(self.transcript.survivors)
+        await self._ask(self.transcript.survivors, self.gathering.is_hopeless)
         for name in self.gathering.answered:
             self.transcript.revealed[name].CopyFrom(self._answers[name].revealed)
         return self._stored(self.gathering)
@@ -165,9 +179,9 @@ class SecureSum:
     def _of_threshold(self) -> Gathering:
         return Gathering(self.transcript.threshold, gathering_of_clients(self._state).deadline)
 
-    async def _ask(self, names: Iterable[str]) -> None:
-        gathering, invited = self.gathering, self._still_members(names)
-        await canvass(self._state, gathering, invited, list, self._number, gathering.is_hopeless)
+    async def _ask(self, names: Iterable[str], gives_up: Callable[[], bool]) -> None:
+        invited = self._still_members(names)
+        await canvass(self._state, self.gathering, invited, list, self._number, gives_up)
 
     def _still_members(self, names: Iterable[str]) -> set[str]:
         return set(names) & set(roster_names(self._state))

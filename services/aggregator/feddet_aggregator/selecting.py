@@ -12,7 +12,7 @@ from feddet_aggregator.state import RunState
 def selected(state: RunState, number: int, counted: Mapping[str, UpdateRecord]) -> set[str]:
     config, rules, able = state.config, state.config.participation, able_clients(state, number)
     samples = rules.quorum and rules.selection != "all"
-    absent = state.presence.absent(member.name for member in able) if samples else set()
+    absent = state.presence.absent((member.name for member in able), number) if samples else set()
     candidates = []
     for member in able:
         if member.name not in absent:
@@ -23,7 +23,7 @@ def selected(state: RunState, number: int, counted: Mapping[str, UpdateRecord]) 
                     member.examples,
                     member.class_boxes or [0] * len(state.manifest.classes),
                     rounds_since=number - (last.round if last else 0),
-                    loss=sum(last.losses.values()) if last else None,
+                    loss=sum(last.losses.values()) if last and last.losses else None,
                     seconds=last.train_seconds if last else None,
                 )
             )

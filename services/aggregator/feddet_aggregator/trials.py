@@ -1,13 +1,14 @@
 """The gate: a round is tried on the evaluator before it is committed, and harm is left out."""
 
 import logging
+import secrets
 from collections import Counter
-from collections.abc import Mapping, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 
 from feddet import files
 from feddet.federation import blame
 from feddet.federation.gathering import Gathering
-from feddet.runs.history import UpdateRecord
+from feddet.runs.history import RoundScores, UpdateRecord
 from feddet.runs.members import Role
 from feddet.scoring.score import Score
 from feddet.tensors.files import save
@@ -27,10 +28,11 @@ class Trials:
         self._state, self._model = state, model
         self.gathering = Gathering(closed=True)
         self.task = pb.ScoreTask()
-        self._known: dict[str, Score] = {}  # by the weights' SHA-256
+        self._answer: RoundScores | None = None
         self.blamed: Counter[str] = Counter()  # rounds, by client
         self.rolled_back: set[int] = set()
-        self.note(state.history.left_out() if state.config.defence.gate else [])
+        may_roll_back = state.config.defence.gate or state.config.privacy.is_secure
+        self.note(state.history.left_out() if may_roll_back else [])
 
     def note(self, left_out: list[UpdateRecord]) -> None:
         """Once they are committed."""
@@ -39,63 +41,93 @@ class Trials:
 
     async def left_out(self, number: int, records: Records, last: Records) -> list[UpdateRecord]:
         """The records that are not to count, with verdicts. `last` has each client's latest."""
-        state, everyone = self._state, records.keys()
+        # One that could label nothing has sent nothing to judge.
+        records = {client: record for client, record in records.items() if record.confident}
+        members = self._state.members.all()
+        class_boxes = {m.name: m.class_boxes for m in members if m.name in records}
+        tried: dict[frozenset[str], RoundScores] = {}
 
-        async def score_of(clients: Set[str]) -> Score:
-            return await self._tried(number, [records[client] for client in sorted(clients)])
+        async def score_of(clients: Set[str], views: Iterable[str] = ()) -> Score:
+            if (key := frozenset(clients)) not in tried:
+                own = [records[client] for client in sorted(clients)]
+                tried[key] = await self._tried(number, own, {c: class_boxes[c] for c in views})
+            return tried[key].global_model
 
-        before = await score_of(set())
-        self._known = {self.task.weights_sha256: before}
-        own = {client: await score_of({client}) for client in records}
-        class_boxes = {member.name: member.class_boxes for member in state.members.all()}
+        before, alone, kept = await score_of(set(), records), {}, {}
+        for client, boxes in class_boxes.items():
+            alone[client] = await score_of({client}, [client])
+            had, has = (tried[frozenset(key)] for key in ((), [client]))
+            kept[client] = blame.share_kept(_as_seen(had, client), _as_seen(has, client), boxes)
         blamed_last = {client for client, record in last.items() if record.verdict == "blamed"}
-        blamed = blame.suspects(before, own, class_boxes, blamed_last)
-        if blamed and blame.were_needed(
-            await score_of(everyone), await score_of(everyone - blamed)
-        ):
-            blamed = set()
+        suspects, trusted = blame.standings(kept, blamed_last)
+        rest, blamed = records.keys() - suspects, set()
+        for client in sorted(suspects):
+            if not blame.is_needed(await score_of(rest | {client}), await score_of(rest)):
+                blamed.add(client)
 
-        tolerance = state.config.defence.tolerance
-        for also in (set(), blame.wreckers(before, own, tolerance)):
-            blamed |= also
-            if (after := await score_of(everyone - blamed)).map50 >= before.map50 - tolerance:
-                rolled_back = blamed
-                break
-        else:
-            rolled_back = set(everyone)
-            message = "rolled back, since mAP50 would fall from %.3f to %.3f"
-            log.warning(message, before.map50, after.map50, extra={"round": number})
+        # While the round still does harm, more are left out, from the worst. Never a majority.
+        rest, least = records.keys() - blamed, self._least_acceptable(before)
+        doubted = sorted(rest - trusted, key=lambda client: (alone[client].map50, client))
+        while (await score_of(rest)).map50 < least:
+            is_spent = not doubted or 2 * (len(rest) - 1) <= len(records)
+            rest = set() if is_spent else rest - {doubted.pop(0)}
+        if rest:
+            blamed |= {
+                client for client in records.keys() - rest if blame.is_wrecked(alone[client])
+            }
+        elif records:
+            log.warning("rolled back: mAP50 would fall under %.3f", least, extra={"round": number})
         for client in sorted(blamed):
-            message = "its update is rolled back: with it alone, mAP50 falls from %.3f to %.3f"
+            message = "its update is rolled back: with it alone, mAP50 goes from %.3f to %.3f"
             where = {"round": number, "client": client}
-            log.warning(message, before.map50, own[client].map50, extra=where)
+            log.warning(message, before.map50, alone[client].map50, extra=where)
         return [
             records[c].model_copy(update={"verdict": "blamed" if c in blamed else "rolled_back"})
-            for c in sorted(rolled_back)
+            for c in sorted(records.keys() - rest)
         ]
 
     def task_for(self, name: str) -> pb.ScoreTask | None:
         return self.task if self.gathering.expects(name) else None
 
-    def accept(self, sha256: str, score: Score) -> None:
-        if sha256 != self.task.weights_sha256 or not self.gathering.expects(Role.EVALUATOR):
-            raise outdated("late", "no score of those weights is expected")
-        self._known[sha256] = score
+    def accept(self, trial: bytes, scores: RoundScores) -> None:
+        if trial != self.task.trial or not self.gathering.expects(Role.EVALUATOR):
+            raise outdated("late", "no score of that trial is expected")
+        self._answer = scores
         self.gathering.answer(Role.EVALUATOR)
         self._state.presence.wake([Role.EVALUATOR])
         self._state.announce_change()
 
-    async def _tried(self, number: int, records: list[UpdateRecord]) -> Score:
-        """The score that the round would have with only these updates."""
+    def _least_acceptable(self, before: Score) -> float:
+        history = self._state.history
+        scored = filter(None, map(history.scores, (0, history.best() or 0)))
+        best = max((scores.global_model.map50 for scores in scored), default=0)
+        return blame.least_acceptable(before.map50, best, self._state.config.defence.tolerance)
+
+    async def _tried(
+        self, number: int, records: list[UpdateRecord], class_boxes: Mapping[str, Sequence[int]]
+    ) -> RoundScores:
+        """The score with only these updates, and as each of those clients would see it."""
         path = self._state.directory.trial
 
         def write() -> str:
             save(path, self._model.tried(number, records))
             return files.sha256_of(path)
 
-        sha256 = await self._state.in_worker(write)
-        self.task = pb.ScoreTask(round=number, weights_sha256=sha256, trial=True)
-        if sha256 not in self._known:
-            self.gathering = Gathering()
-            await canvass(self._state, self.gathering, [Role.EVALUATOR], reserves=list)
-        return self._known[sha256]
+        self.task = pb.ScoreTask(
+            round=number,
+            weights_sha256=await self._state.in_worker(write),
+            trial=secrets.token_bytes(8),
+            views={
+                client: pb.ClassList(labels=[label for label, n in enumerate(boxes) if n])
+                for client, boxes in class_boxes.items()
+                if any(boxes) and not all(boxes)
+            },
+        )
+        self.gathering = Gathering()
+        await canvass(self._state, self.gathering, [Role.EVALUATOR], reserves=list)
+        assert self._answer
+        return self._answer
+
+
+def _as_seen(scores: RoundScores, client: str) -> Score:
+    return scores.client_models.get(client, scores.global_model)

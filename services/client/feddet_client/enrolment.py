@@ -41,10 +41,11 @@ def enrol(token: str, state: Path | None, options: Options) -> Path:
         _exchange(invitation, home, options)
         files.write(used, fingerprint)
         _pending_key(home).unlink()
-    if options.labels or options.unlabelled:
-        # Kept, since a restart that forgot them would teach unlabelled objects as background.
-        own = {"labels": options.labels, "unlabelled": options.unlabelled}
-        home.write_membership(home.membership().model_copy(update=own))
+    # The labels are kept, since a restart that forgot them would teach the rest as background.
+    stored = home.membership()
+    own = {"labels": options.labels or stored.labels, "unlabelled": options.unlabelled}
+    if (membership := stored.model_copy(update=own)) != stored:
+        home.write_membership(membership)
     home.finished_file.unlink(missing_ok=True)  # the run may have been extended
     return home.root
 

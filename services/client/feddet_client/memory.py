@@ -45,14 +45,14 @@ class Memory:
 
         This round's stays: a task can be given again just before its update is acknowledged.
         """
-        counted = self._carried(last_update_sha256)
+        counted = self._carried(last_update_sha256, round_number)
         for path in [*self._folder.glob("round-*"), *self._folder.glob(".*")]:
             if path != counted and not path.name.startswith(f"round-{round_number}."):
                 path.unlink()
 
-    def carried(self, update_sha256: str) -> Carried:
+    def carried(self, update_sha256: str, round_number: int) -> Carried:
         """What was left by the update that the aggregator says counted last."""
-        tensors = _read(path) if (path := self._carried(update_sha256)) else {}
+        tensors = _read(path) if (path := self._carried(update_sha256, round_number)) else {}
         if update_sha256 and not tensors:
             log.warning("%s has lost its last round's state, which starts afresh", self._folder)
         return Carried(*(without_prefix(f"{part}/", tensors) for part in Carried._fields))
@@ -91,9 +91,14 @@ class Memory:
         }
         save(self._folder / f"round-{upload.header.round}.upload", parts)
 
-    def _carried(self, update_sha256: str) -> Path | None:
-        saved = self._folder.glob("round-*.carried")
-        return next((path for path in saved if path.suffixes[0] == f".{update_sha256}"), None)
+    def _carried(self, update_sha256: str, before_round: int) -> Path | None:
+        """The latest, since the updates of a site that sends only zeros all have one hash."""
+        saved = {
+            int(path.name.removeprefix("round-").partition(".")[0]): path
+            for path in self._folder.glob("round-*.carried")
+            if path.suffixes[0] == f".{update_sha256}"
+        }
+        return saved.get(max((number for number in saved if number < before_round), default=0))
 
     def _progress(self, round_number: int) -> Path:
         return self._folder / f"round-{round_number}.progress"

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from feddet.config.conflicts import conflicts
 from feddet.config.model import Config
 from feddet.data.inbox import inbox_share
 from feddet.data.plan import plan_site
@@ -25,8 +26,9 @@ class Options:
         if self.data is None:
             raise FeddetError(f"{name} is an invited site: say where its images are with --data")
         if self.unlabelled:
-            if config.privacy.is_per_image:
-                raise FeddetError("this run is private per image, so a site cannot label itself")
+            own = config.self_labelling.model_copy(update={"clients": [name]})
+            for conflict in conflicts(config.model_copy(update={"self_labelling": own})):
+                raise FeddetError(f"this run takes no --unlabelled site, since {conflict}")
             return inbox_share(self.data, config), []
         data = config.data.model_copy(update={"rename": config.data.rename | self.rename})
         labels = {name: self.labels} if self.labels else {}

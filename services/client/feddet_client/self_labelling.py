@@ -28,6 +28,7 @@ class SelfLabeller:
     def __init__(self, home: Home, name: str, share: Share, config: Config) -> None:
         self._path, self._name = home.labels_file, name
         self._inbox = Inbox(share.inbox, config) if share.inbox else None
+        self._folder = os.fsencode(share.inbox or "")
         self._fixed = CachedImages(share.train, config.train.image_size)
         self._latest: dict[tuple[bytes, int | None], Labelled] = {}
         self._save_after = 0.0
@@ -43,6 +44,10 @@ class SelfLabeller:
         """The round's batches, if the model is sure of anything, and what the site claims."""
         images = self._inbox.images() if self._inbox else self._fixed
         claims = UpdateHeader(examples=max(1, len(images)), confident=0)
+        if not images:
+            log.warning(
+                "it has no image or video yet", extra={"round": number, "client": self._name}
+            )
         if not images or not teacher:
             return None, claims
 
@@ -70,5 +75,6 @@ class SelfLabeller:
         started = time.monotonic()
         present = ((os.fsencode(sample.image), sample.frame) for sample in images.samples)
         self._latest = {key: self._latest[key] for key in present if key in self._latest}
-        ModelLabels(classes=classes, images=list(self._latest.values())).write(self._path)
+        labelled = list(self._latest.values())
+        ModelLabels(classes=classes, folder=self._folder, images=labelled).write(self._path)
         self._save_after = started + (time.monotonic() - started) / _SHARE_SPENT_SAVING

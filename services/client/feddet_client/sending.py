@@ -49,7 +49,6 @@ class Sending:
     def packed(
         self,
         update: tuple[Tensors, Tensors],
-        claims: pb.UpdateHeader,
         weights: Tensors,
         coding: Coding,
         owed: Tensors,
@@ -61,9 +60,7 @@ class Sending:
             delta = privatized(delta, run.tensors, self._privacy, sharers)
         if not self._masking:
             return coding.pack(delta, variate, owed)
-        says_how_sure = claims.HasField("confident") and not self._privacy.is_differential
-        weight = secure.weight * (claims.confident if says_how_sure else 1)
-        row = FixedPoint(run.tensors, weights, run.config).encode(delta, weight)
+        row = FixedPoint(run.tensors, weights, run.config).encode(delta, secure.weight)
         self._masking.mask(row)
         return {MASKED: row}, {}
 

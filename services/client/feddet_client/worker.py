@@ -16,7 +16,7 @@ from feddet.runs.manifest import RunDescription
 from feddet.scoring.counts import MatchCounts
 from feddet.tensors.coding import CODED_DELTA, CODED_VARIATE, Coding
 from feddet.tensors.files import without_prefix
-from feddet.tensors.schema import Kind, Tensors
+from feddet.tensors.schema import Tensors
 from feddet.training.batches import Batches
 from feddet.training.private import Lots
 from feddet.training.pseudo_labels import followed
@@ -101,7 +101,7 @@ class Worker:
         config = self._run.config.with_rounds(task.rounds)
         has_moments = self._trainer.optimizer.has_moments
         carries = self._coding.is_lossy or site.unlabelled or site.labeller or has_moments
-        before = memory.carried(task.last_update_sha256 if carries else "")
+        before = memory.carried(task.last_update_sha256 if carries else "", task.round)
         weights = self._weights(site, task.round - 1, task.weights_sha256)
         found = current_stand_ins(
             site, config, task.round, self._detector, weights, before.stand_ins
@@ -126,7 +126,7 @@ class Worker:
         else:
             update, moments = self._no_update(), before.moments
 
-        packed, owed = sending.packed(update, claims, weights, self._coding, before.owed)
+        packed, owed = sending.packed(update, weights, self._coding, before.owed)
         upload = sending.upload(packed, claims)
         if carries:  # before the push, since after it they may be needed
             variate = {n: part for n, part in packed.items() if n.startswith(CODED_VARIATE)}
@@ -151,10 +151,8 @@ class Worker:
         return update
 
     def _no_update(self) -> tuple[Tensors, Tensors]:
-        schema = self._run.tensors
-        delta = {name: np.zeros(shape, np.float32) for name, shape in schema.trained().items()}
-        parameters = schema.shapes(Kind.PARAMETER) if self._run.has_variates else {}
-        return delta, {name: delta[name] for name in parameters}
+        shapes = self._run.tensors.trained()
+        return {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}, {}
 
     def _correction(self, site: Site, task: pb.TrainTask, before: Carried) -> Tensors:
         if not self._run.has_variates:

@@ -2,6 +2,9 @@
 
 from collections.abc import Iterable
 
+import numpy as np
+
+from feddet.boxes import Detections, Ints
 from feddet.config.model import Config
 from feddet.data.cache import CachedImages
 from feddet.data.images import load_image
@@ -9,6 +12,8 @@ from feddet.detectors.evaluation import score_detector
 from feddet.detectors.interface import Detector
 from feddet.detectors.state import load_state
 from feddet.report.scene import View, pick_scene, scene_png
+from feddet.scoring.matching import match
+from feddet.scoring.score import Score
 from feddet.tensors.schema import Tensors
 from feddet.v1 import federation_pb2 as pb
 from feddet.wire.scores import score_to_message
@@ -28,8 +33,7 @@ class Scorer:
     def score(
         self, task: pb.ScoreTask, models: Iterable[tuple[str | None, Tensors]]
     ) -> pb.SubmitScoresRequest:
-        request, views = pb.SubmitScoresRequest(round=task.round), {}
-        request.trial_sha256 = task.weights_sha256 if task.trial else ""
+        request, views = pb.SubmitScoresRequest(round=task.round, trial=task.trial), {}
         for client, weights in models:
             # A lone client's model is the global one.
             if client is None or len(task.clients) > 1:
@@ -43,6 +47,9 @@ class Scorer:
                 )
             (request.client_models[client] if client else request.global_model).CopyFrom(message)
 
+        for client, view in task.views.items():
+            seen = self._in_view(found, np.array(view.labels))
+            request.client_models[client].CopyFrom(score_to_message(seen))
         if task.draw_scene:
             scene = self._images.samples[self._scene]
             request.scene_png = scene_png(
@@ -50,6 +57,10 @@ class Scorer:
             )
             trim_details(request)
         return request
+
+    def _in_view(self, found: list[Detections], labels: Ints) -> Score:
+        truths = [sample.annotations.ignoring_all_but(labels) for sample in self._images.samples]
+        return match(truths, found, len(self._classes)).score(self._classes, self._confidence)
 
 
 def trim_details(request: pb.SubmitScoresRequest) -> None:

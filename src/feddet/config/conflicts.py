@@ -58,6 +58,12 @@ _PER_IMAGE: _Rules = [
     ("self_labelling.clients", bool, "which images are kept would tell of them"),
 ]
 _PER_CLIENT: _Rules = [("strategy.name", _is("scaffold"), "no noise covers SCAFFOLD's variates")]
+_SUM_ALONE: _Rules = [
+    ("self_labelling.clients", bool, "one that is sure of nothing adds nothing to hide the rest in")
+]
+_SELF_LABELLING: _Rules = [
+    ("strategy.name", _is("scaffold"), "a client that does not train has no control variate")
+]
 _DEFENDED: _Rules = [("strategy.name", _is("scaffold"), "SCAFFOLD's variates would get past it")]
 _BY_COORDINATE: _Rules = [
     ("transfer.preset", _IS_LOSSY, "most values of a coded update are 0, and so is their middle")
@@ -69,9 +75,11 @@ def conflicts(config: Config) -> Iterator[Conflict]:
     privacy, defence = config.privacy, config.defence
     for protection, is_on, rules in [
         ("secure aggregation", privacy.is_secure, _SECURE),
+        ("secure aggregation", privacy.is_secure and not privacy.is_per_client, _SUM_ALONE),
         ("differential privacy", privacy.is_differential, _DIFFERENTIAL),
         ("differential privacy per image", privacy.is_per_image, _PER_IMAGE),
         ("differential privacy per client", privacy.is_per_client, _PER_CLIENT),
+        ("self-labelling", bool(config.self_labelling.clients), _SELF_LABELLING),
         ("a defence", defence.is_on, _DEFENDED),
         (f"the rule {defence.rule}", defence.rule in ("median", "trimmed-mean"), _BY_COORDINATE),
         ("the gate", defence.gate, _GATE),
@@ -95,8 +103,11 @@ def require_workable(config: Config) -> None:
     needs = f"{who} needs at least {fewest} clients in a round"
     if rules.quorum and rules.quorum < fewest:
         raise FeddetError(f"{needs}: raise participation.quorum from {rules.quorum}")
-    if local and max(local, rules.min_clients, rules.quorum or 0) < fewest:
+    # A client that labels itself may send nothing, and so cannot outvote a bad one.
+    idle = len(config.self_labelling.clients) * (defence.rule != "none")
+    if local and max(local, rules.min_clients, rules.quorum or 0) - idle < fewest:
+        count = f"{local - idle} with labels" if idle else local
         raise FeddetError(
-            f"{needs}, and the run has {local}: raise partition.clients, or set "
-            f"participation.min_clients to {fewest} and invite the rest"
+            f"{needs}, and the run has {count}: raise partition.clients, or set "
+            f"participation.min_clients to {fewest + idle} and invite the rest"
         )

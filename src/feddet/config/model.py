@@ -209,12 +209,12 @@ class SelfLabellingConfig(Section):
     clients: list[str] = []
     """The local clients that have no labels, and make their own with the global model. An invited
     site uses `feddet join --unlabelled`."""
-    confidence: Annotated[float, Field(gt=0, lt=1)] = 0.5
+    confidence: Annotated[float, Field(gt=0, lt=1)] = 0.3
     """From this confidence, a box of the global model becomes a label."""
-    doubt: Annotated[float, Field(gt=0, lt=1)] = 0.2
+    doubt: Annotated[float, Field(gt=0, lt=1)] = 0.15
     """From this confidence up to the other, a box is neither a label nor background."""
     start: Fraction | None = None
-    """The share of the run before which these clients do not train. By default 0.3 from random
+    """The share of the run before which these clients do not train. By default 0.7 from random
     weights, and otherwise 0."""
     frames_per_second: Positive = 2.0
     """How many frames are taken from a video."""
@@ -286,7 +286,7 @@ class Config(Section):
     @property
     def self_labelling_start(self) -> float:
         """A model that has only begun to learn is sure of much that is wrong."""
-        usual = 0.3 if self.model.weights == "none" else 0
+        usual = 0.7 if self.model.weights == "none" else 0
         return usual if self.self_labelling.start is None else self.self_labelling.start
 
     @property

@@ -1,13 +1,13 @@
 """A folder of unlabelled images and videos, in which files come and go during a run."""
 
 import logging
+import mmap
 import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import closing, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 
@@ -29,7 +29,7 @@ _SHARE_SPENT_LISTING = 0.05  # at most, where a folder is huge and rounds are sh
 
 
 def inbox_share(folder: Path, config: Config) -> Share:
-    """Its size is an estimate, for which no video is decoded."""
+    """Its size is an estimate, for which no video is decoded. A client has at least 1."""
     folder = folder.expanduser().resolve()
     if not folder.is_dir():
         raise FeddetError(f"{folder}: no such folder; give the folder that holds images or videos")
@@ -40,62 +40,94 @@ def inbox_share(folder: Path, config: Config) -> Share:
         with suppress(FeddetError):  # it may still be being recorded
             video = open_source(folder / name)
             size += 1 + ((video.length or 1) - 1) // _stride(video, config)
-    if not size:
-        raise FeddetError(f"{folder} holds no image or video that can be read: put some there")
-    return Share([], [], labels_itself=True, inbox=folder, inbox_size=size)
+    return Share([], [], labels_itself=True, inbox=folder, inbox_size=max(1, size))
+
+
+Stamp = tuple[int, int]  # a file's size, and when it was changed
 
 
 @dataclass
 class _Entry:
-    stamp: tuple[int, int]  # a file that is still being written is read again once it changes
+    stamp: Stamp
     samples: list[Sample]
-    pixels: list[Pixels] = field(default_factory=list)
+    span: slice  # of the store
 
 
 class Inbox:
+    """The fitted images lie in turn in one nameless file, the store, which is memory-mapped."""
+
     def __init__(self, folder: Path, config: Config) -> None:
         self._folder, self._config = folder, config
+        self._store = tempfile.TemporaryFile(dir=files.cache_directory())  # noqa: SIM115
         self._entries: dict[Path, _Entry] = {}
+        self._listed: dict[Path, Stamp] = {}
         self._images = CachedImages([], config.train.image_size)
         self._list_after = 0.0
 
     def images(self) -> CachedImages:
-        """What the folder holds now. Only new and changed files are decoded."""
+        """What the folder holds now. A file that keeps changing is read again once it rests."""
         if (started := time.monotonic()) < self._list_after:
             return self._images
-        stamps = dict(self._listing())
+        before, self._listed = self._listed, dict(self._listing())
         if (listing_s := time.monotonic() - started) > _QUICK_LISTING_S:
             self._list_after = started + listing_s / _SHARE_SPENT_LISTING
-        kept = {path: e for path, e in self._entries.items() if stamps.get(path) == e.stamp}
-        if len(kept) < max(len(stamps), len(self._entries)):
-            new = self._decoded({p: stamp for p, stamp in stamps.items() if p not in kept})
-            self._entries = dict(sorted((kept | new).items()))
-            samples = [sample for entry in self._entries.values() for sample in entry.samples]
-            pixels = [each for entry in self._entries.values() for each in entry.pixels]
-            self._images = CachedImages(samples, self._config.train.image_size, pixels)
+        entries = {}
+        for path, stamp in sorted(self._listed.items()):
+            known = self._entries.get(path)
+            if known and (known.stamp == stamp or (known.samples and before[path] != stamp)):
+                entries[path] = known
+            else:
+                start, samples = self._store.tell(), self._write(path)
+                entries[path] = _Entry(stamp, samples, slice(start, self._store.tell()))
+        if {p: e.stamp for p, e in entries.items()} != {
+            p: e.stamp for p, e in self._entries.items()
+        }:
+            self._entries = entries
+            self._compact()
+            self._images = self._as_images()
         return self._images
 
-    def _listing(self) -> Iterator[tuple[Path, tuple[int, int]]]:
+    def _listing(self) -> Iterator[tuple[Path, Stamp]]:
         tree = Tree(self._folder, Problems())
         for name in [*tree.images, *tree.files(*VIDEO_SUFFIXES)]:
             with suppress(OSError):  # it has just been taken away
                 status = (path := self._folder / name).stat()
                 yield path, (status.st_size, status.st_mtime_ns)
 
-    def _decoded(self, stamps: dict[Path, tuple[int, int]]) -> dict[Path, _Entry]:
-        """Into one nameless file, whose space is freed when the last of them leaves the folder."""
-        with tempfile.TemporaryFile(dir=files.cache_directory()) as file:
-            entries = {p: _Entry(stamp, self._write(p, file)) for p, stamp in stamps.items()}
-            file.flush()
-            rest = np.asarray(np.memmap(file, np.uint8, "r") if file.tell() else [])
-        for entry in entries.values():
-            for sample in entry.samples:
-                size = fitted_size(sample.width, sample.height, self._config.train.image_size)
-                own, rest = np.split(rest, [3 * size[0] * size[1]])
-                entry.pixels.append(own.reshape(*size[::-1], 3))
-        return entries
+    def _mapped(self) -> Pixels:
+        self._store.flush()
+        if not (size := self._store.tell()):
+            return np.zeros(0, np.uint8)
+        return np.frombuffer(
+            mmap.mmap(self._store.fileno(), size, access=mmap.ACCESS_READ), np.uint8
+        )
 
-    def _write(self, path: Path, file: BinaryIO) -> list[Sample]:
+    def _compact(self) -> None:
+        """Once over half of the store is of files that have gone."""
+        if (
+            2 * sum(e.span.stop - e.span.start for e in self._entries.values())
+            >= self._store.tell()
+        ):
+            return
+        with self._store:
+            old = self._mapped()
+        self._store = tempfile.TemporaryFile(dir=files.cache_directory())  # noqa: SIM115
+        for entry in self._entries.values():
+            start = self._store.tell()
+            entry.span = slice(start, start + self._store.write(old[entry.span].data))
+
+    def _as_images(self) -> CachedImages:
+        store, side, samples, pixels = self._mapped(), self._config.train.image_size, [], []
+        for entry in self._entries.values():
+            start = entry.span.start
+            for sample in entry.samples:
+                width, height = fitted_size(sample.width, sample.height, side)
+                samples.append(sample)
+                pixels.append(store[start : start + 3 * width * height].reshape(height, width, 3))
+                start += pixels[-1].size
+        return CachedImages(samples, side, pixels)
+
+    def _write(self, path: Path) -> list[Sample]:
         try:
             source = open_source(path)
         except FeddetError as error:
@@ -105,7 +137,7 @@ class Inbox:
         with closing(source.frames):
             for frame in source.frames:
                 if frame.index % stride == 0:
-                    file.write(fit(frame.pixels, self._config.train.image_size).tobytes())
+                    self._store.write(fit(frame.pixels, self._config.train.image_size).tobytes())
                     height, width = frame.pixels.shape[:2]
                     index = frame.index if source.fps else None
                     samples.append(Sample(path, width, height, NO_BOXES, index))

@@ -26,6 +26,7 @@ class Found(NamedTuple):
 class Labelled(BaseModel):
     image: bytes  # its path, which need not be UTF-8
     frame: int | None
+    changed_ns: int  # when its file was, which may since have been replaced
     width: int
     height: int
     round: int  # in which it was labelled
@@ -33,6 +34,9 @@ class Labelled(BaseModel):
     doubtful: list[Found]
 
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    def is_current(self) -> bool:
+        return self.changed_ns == changed_ns(self.sample().image) != -1
 
     def sample(self) -> Sample:
         """The doubtful boxes are its ignore regions."""
@@ -42,7 +46,10 @@ class Labelled(BaseModel):
 
 class ModelLabels(BaseModel):
     format: Literal[1] = 1
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
     classes: list[str]
+    folder: bytes  # of the site's data, or empty where it has none of its own
     images: list[Labelled]
 
     @classmethod
@@ -68,9 +75,13 @@ def export_labels(site: Path | str, out: Path | str) -> int:
             "as RUN/clients/NAME, once it has trained"
         )
     stored = ModelLabels.read(path)
-    kept = [each for each in stored.images if each.sure and each.sample().image.exists()]
-    if not kept:
-        raise FeddetError(f"the model is sure of no box in the images that {site} still has")
+    if not (sure := [each for each in stored.images if each.sure]):
+        raise FeddetError(f"the model has been sure of no box at {site}")
+    if not (kept := [each for each in sure if each.is_current()]):
+        raise FeddetError(
+            f"every labelled image, such as {sure[0].sample().image}, has gone or changed: run "
+            "this where the client runs"
+        )
     samples = [each.sample() for each in kept]
     fields = [
         [
@@ -79,10 +90,17 @@ def export_labels(site: Path | str, out: Path | str) -> int:
         ]
         for each in kept
     ]
-    source = Path(os.path.commonpath([sample.image.parent for sample in samples]))
-    with new_folder(Path(out), outside=[source]) as folder:
+    source = os.fsdecode(stored.folder) or os.path.commonpath([s.image.parent for s in samples])
+    with new_folder(Path(out), outside=[Path(source)]) as folder:
         write_coco(folder, samples, stored.classes, MARK, fields)
     return len(kept)
+
+
+def changed_ns(image: Path) -> int:
+    try:
+        return image.stat().st_mtime_ns
+    except OSError:
+        return -1
 
 
 def _columns(boxes: list[Found]) -> tuple[Floats, Ints]:

@@ -34,6 +34,11 @@ class DataPlan:
     notes: list[str]  # what was left out or repaired
     roots: list[Path]  # of the data sets
 
+    @property
+    def folders(self) -> list[Path]:
+        """All that hold a user's data, in which nothing may be written."""
+        return [*self.roots, *(share.inbox for share in self.shares.values() if share.inbox)]
+
     def image_sets(self) -> list[list[Sample]]:
         shares = self.shares.values()
         return [self.validation, *(s.train for s in shares), *(s.holdout for s in shares)]
@@ -102,7 +107,6 @@ def plan_data(config: Config) -> DataPlan:
     shares = {name: planner.labelled(name, share) for name, share in shares.items()}
     planner.note_absent_classes(list(shares.values()), validation)
     roots = [dataset.root.resolve() for dataset in datasets]
-    roots += [share.inbox for share in inboxes.values() if share.inbox]
     return DataPlan(planner.classes, shares, [] if by_sites else validation, planner.notes, roots)
 
 
@@ -165,7 +169,8 @@ def _plan_baseline(config: Config) -> DataPlan:
         raise FeddetError(f"partition.only: there is no share {only}; {suggest(only, plan.shares)}")
     kept = [plan.shares[only]] if only else plan.shares.values()
     train = [sample for share in kept for sample in share.train]
-    holdout = [sample for share in plan.shares.values() for sample in share.holdout]
+    scoring = [s for name, s in plan.shares.items() if name not in config.self_labelling.clients]
+    holdout = [sample for share in scoring for sample in share.holdout]
     unlabelled = plan.shares[only].unlabelled if only else ()
     return replace(plan, shares={only or POOLED_CLIENT: Share(train, holdout, unlabelled)})
 

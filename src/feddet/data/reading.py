@@ -83,7 +83,8 @@ def _recognize(tree: Tree, images: ImageIndex) -> tuple[str, list[str]]:
         tree.problems.raise_fatal(tree.root)
         raise FeddetError(
             f"{tree.root}: found {len(tree.images):,} images and no labels that feddet reads; "
-            "export them as YOLO, COCO JSON, Pascal VOC, KITTI or GTSRB, in UTF-8"
+            "export them as YOLO, COCO JSON, Pascal VOC, KITTI or GTSRB, in UTF-8. A site that has "
+            "none can label itself (self_labelling.clients, or `feddet join --unlabelled`)"
         )
     # One stray XML file does not make a VOC data set, but one COCO file labels many images.
     best = max(found, key=lambda name: (name in ("coco", "gtsrb"), len(found[name])))

@@ -55,6 +55,8 @@ def open_source(source: str | Path) -> Source:
     if not path.exists():
         raise FeddetError(f"{text} does not exist; name an image, a folder, a video or a stream")
     if path.suffix.lower() in VIDEO_SUFFIXES:
+        if re.search("[\ud800-\udfff]", str(path.absolute())):  # OpenCV would crash on it
+            raise FeddetError(f"the path {text!a} is not UTF-8; rename it")
         # Absolute, or FFmpeg would take the start of `12:30.mp4` for a protocol.
         return _video(text, _capture(str(path.absolute())), path)
     if path.suffix.lower() not in IMAGE_SUFFIXES:

@@ -47,8 +47,7 @@ def _normalized(sizes: Mapping[str, float]) -> dict[str, float]:
 def mean_delta(
     updates: Iterable[Update], schema: Schema, strategy: StrategyConfig
 ) -> dict[str, NDArray[Any]]:
-    """Empty if no update has any weight."""
-    by_client = {update.client: update for update in updates if update.confident}
+    by_client = {update.client: update for update in updates}
     share_of = _normalized(
         {client: _size(u.examples, strategy) * u.confident for client, u in by_client.items()}
     )

@@ -1,8 +1,9 @@
 """Which clients do harm, by how their own models score beside the model that they started from.
 
 Leaving one client out of ten moves the mean's score by less than its noise, so that cannot tell.
-A client's own model can. It is judged on the classes that the client holds, since an honest
-specialist forgets the others, and beside its peers, since early rounds unsettle every model.
+A client's own model can. It is judged on objects of the classes that the client holds, since an
+honest specialist forgets the others and mistakes them for its own. And it is judged beside its
+peers, since early rounds unsettle every model.
 """
 
 from collections.abc import Mapping, Sequence, Set
@@ -15,49 +16,42 @@ from feddet.scoring.score import Score
 
 _FEWEST_BOXES = 10  # with fewer in the validation set, an AP is a matter of chance
 _LEAST_AP = 0.1  # under which a model does not know a class, and has nothing to lose
-# Of what its peers keep: under this a client is suspected, and over that it is trusted again.
-_SUSPECT, _CLEARED = 0.6, 0.9
+# Of what its peers keep: under this a client is suspected, and over that it is trusted.
+_SUSPECT, _TRUSTED = 0.6, 0.9
 _NOISE = 0.02  # of mAP50, between two models that differ by one honest client
 
 
-def suspects(
-    before: Score,
-    own: Mapping[str, Score],
-    class_boxes: Mapping[str, Sequence[int]],
-    blamed_last: Set[str],
-) -> set[str]:
-    """Those that have lost much more of their own classes than the others have of theirs."""
-    kept = {
-        client: share
-        for client, score in own.items()
-        if (share := _share_kept(before, score, class_boxes.get(client, ()))) is not None
-    }
-    usual = min(1, median_high(kept.values())) if kept else 1
-    return {
-        client
-        for client, share in kept.items()
-        if share < usual * (_CLEARED if client in blamed_last else _SUSPECT)
-    }
-
-
-def were_needed(with_them: Score, without_them: Score) -> bool:
-    """A site whose images are unlike the validation set may score badly alone, and still help."""
-    return with_them.map50 > without_them.map50 + _NOISE
-
-
-def wreckers(before: Score, own: Mapping[str, Score], tolerance: float) -> set[str]:
-    """For a round that has done harm: those that hold on to no class, whatever they claim."""
-    least = np.maximum(_ap50s(before) - tolerance, _LEAST_AP)
-    return {client for client, score in own.items() if not (_ap50s(score) >= least).any()}
-
-
-def _share_kept(before: Score, own: Score, class_boxes: Sequence[int]) -> float | None:
+def share_kept(before: Score, own: Score, class_boxes: Sequence[int]) -> float | None:
+    """Of the AP50 on a client's classes, weighted by its boxes. None if there is no telling."""
     scored = np.array([each.boxes for each in before.classes.values()])
     weights = (scored > 0) * (np.array(class_boxes) if any(class_boxes) else 1)
     if scored[weights > 0].sum() < _FEWEST_BOXES:
         return None
     had, has = (np.average(_ap50s(score), weights=weights) for score in (before, own))
     return float(has / had) if had >= _LEAST_AP else None
+
+
+def standings(kept: Mapping[str, float | None], blamed_last: Set[str]) -> tuple[set[str], set[str]]:
+    """The suspects, and the trusted. One that was blamed last time is always one or the other."""
+    known = {client: share for client, share in kept.items() if share is not None}
+    usual = min(1, median_high(known.values())) if known else 1
+    trusted = {client for client, share in known.items() if share >= _TRUSTED * usual}
+    suspects = {client for client, share in known.items() if share < _SUSPECT * usual}
+    return suspects | (known.keys() & blamed_last) - trusted, trusted
+
+
+def is_needed(with_it: Score, without_it: Score) -> bool:
+    """A site whose images are unlike the validation set may score badly alone, and still help."""
+    return with_it.map50 > without_it.map50 + _NOISE
+
+
+def is_wrecked(own: Score) -> bool:
+    return bool((_ap50s(own) < _LEAST_AP).all())
+
+
+def least_acceptable(before: float, best: float, tolerance: float) -> float:
+    """An mAP50. It goes by the best so far, or many small falls could add up to any."""
+    return min(before, max(before, best) - tolerance)
 
 
 def _ap50s(score: Score) -> Floats:

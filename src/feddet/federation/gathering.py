@@ -48,9 +48,9 @@ class Gathering:
         """Whether those invited have proved too few, so that everyone else should be asked."""
         return not self.has_enough() and self._is_done_waiting(now, absent)
 
-    def is_hopeless(self) -> bool:
+    def is_hopeless(self, absent: Set[str] = frozenset()) -> bool:
         """Whether too few are left, of those invited, for it ever to close."""
-        return len(self.answered) + len(self.waiting_for) < (self.quorum or 1)
+        return len(self.answered) + len(self.waiting_for - absent) < (self.quorum or 1)
 
     def has_enough(self) -> bool:
         return len(self.answered) >= (self.quorum or 1)

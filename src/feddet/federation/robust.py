@@ -6,6 +6,7 @@ since BatchNorm's variances are larger by far, and would hide whatever was done 
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from statistics import median_low
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,7 @@ Columns = Callable[[Sequence[TensorStream], Layout], Iterable[NDArray[np.float32
 def combined(
     deltas: Sequence[TensorStream], schema: Schema, defence: DefenceConfig, columns: Columns
 ) -> Tensors:
-    """`deltas` are in name order, and may be fewer than the rule needs, once the gate has been."""
+    """`deltas` are in name order, and may be fewer than the rule needs if some were left out."""
     parameters, buffers = schema.shapes(Kind.PARAMETER), schema.shapes(Kind.BUFFER, Kind.VARIANCE)
     minority = (len(deltas) - 1) // 2
     faulty = min(defence.faulty, minority)
@@ -43,11 +44,9 @@ def combined(
 def clipped_mean(deltas: Sequence[TensorStream], shapes: Shapes) -> Tensors:
     """Norm clipping (Sun et al., 2019), with a bound that the round's own updates set."""
     norms = [math.sqrt(sum(square_norm(a) for _, a in _among(d, shapes))) for d in deltas]
-    # A client that could label nothing sends zeros, which say nothing of a usual size. The lower
-    # median is an honest client's even if half of the rest are not.
-    moving = sorted(filter(None, norms)) or [1.0]
-    bound = CLIP_FACTOR * moving[(len(moving) - 1) // 2]
-    return _weighted_sum(deltas, [bound / max(norm, bound) / len(moving) for norm in norms], shapes)
+    bound = CLIP_FACTOR * median_low(norms)
+    factors = [bound / norm if norm > bound else 1 for norm in norms]
+    return _weighted_sum(deltas, [factor / len(deltas) for factor in factors], shapes)
 
 
 def trimmed_mean(
@@ -73,7 +72,7 @@ def multi_krum(
         exact = block.astype(np.float64)  # distances are small differences of these sums
         products += exact @ exact.T
     distances = products.diagonal() + products.diagonal()[:, None] - 2 * products  # squared
-    scores = np.sort(distances)[:, 1 : count - faulty - 1].sum(axis=1)  # the first is its own
+    scores = np.sort(distances)[:, 1 : max(2, count - faulty - 1)].sum(axis=1)  # 0 is its own
     kept = sorted(np.argsort(scores, kind="stable")[: count - faulty])
     return _weighted_sum([deltas[i] for i in kept], [1 / len(kept)] * len(kept), shapes)
 

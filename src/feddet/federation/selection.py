@@ -29,11 +29,15 @@ def select(
     most: int | None = None,
 ) -> set[str]:
     ordered = sorted(candidates, key=lambda candidate: candidate.name)
-    count = max(round(config.share * len(ordered)), config.quorum or 1, fewest)
+    count = cohort_size(len(ordered), config, fewest)
     if (count := min(count, most or count)) < len(ordered):
         generator = seeds.generator(seed, "selection", round_number)
         ordered = _RULES[config.selection](ordered, count, generator)
     return {candidate.name for candidate in ordered}
+
+
+def cohort_size(clients: int, config: ParticipationConfig, fewest: int) -> int:
+    return max(round(config.share * clients), config.quorum or 1, fewest)
 
 
 def _at_random(pool: list[Candidate], count: int, rng: np.random.Generator) -> list[Candidate]:

@@ -37,6 +37,8 @@ def require_federation(config: Config) -> None:
             "baselines need the clients' images on this machine, but this run has only invited "
             "sites: leave out --baselines"
         )
+    if len(config.self_labelling.clients) == config.partition.clients:
+        raise FeddetError("baselines need a client that has labels: leave out --baselines")
     if config.partition.clients == 1 or config.partition.pooled_from:
         raise FeddetError(
             "a run with one client is its own baseline: raise partition.clients, or leave out "

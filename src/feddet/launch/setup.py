@@ -110,7 +110,7 @@ def _create(
 
 
 def _require_free(run: RunDirectory, plan: DataPlan) -> None:
-    for data in plan.roots:
+    for data in plan.folders:
         if run.root.resolve().is_relative_to(data):
             raise FeddetError(f"{run.root} is inside the data set {data}: choose another --out")
     if not run.root.exists():

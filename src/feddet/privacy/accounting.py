@@ -12,6 +12,7 @@ from opacus.accountants import RDPAccountant
 
 from feddet.config.model import Config
 from feddet.errors import FeddetError
+from feddet.federation.selection import cohort_size
 
 # Opacus's own stop at 63, which is too low for an ε much under 1.
 _ORDERS = [*RDPAccountant.DEFAULT_ALPHAS, 80, 96, 128, 192, 256, 384, 512]
@@ -32,7 +33,10 @@ def can_afford(releases: int, config: Config, sigma: float | None = None) -> boo
 
 def least_noise(config: Config) -> float:
     """The noise multiplier, to within 0.1%, at which the budget lasts the run."""
-    releases = math.ceil(config.rounds * config.participation.share)
+    # With invited sites to come, their number is known only to be at least this.
+    clients = max(config.partition.clients or 0, config.participation.min_clients)
+    cohort = min(clients, cohort_size(clients, config.participation, config.fewest_updates))
+    releases = math.ceil(config.rounds * cohort / clients)
     low, high = _LEAST_NOISE, _MOST_NOISE
     if not can_afford(releases, config, high):
         raise FeddetError(

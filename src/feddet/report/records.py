@@ -72,7 +72,7 @@ class Run:
 
     @property
     def rolled_back(self) -> list[int]:
-        """The rounds of which the gate kept nothing."""
+        """The rounds in which no update counted."""
         return [each.number for each in self.rounds if 0 < len(each.left_out) == each.clients]
 
     @property

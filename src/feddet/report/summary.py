@@ -58,7 +58,7 @@ def protection_lines(results: Results) -> Iterator[str]:
     for client, count in Counter(c for each in results.rounds for c in each.blamed).most_common():
         yield f"the gate rolled back {client}'s update in {count} of {len(results.rounds)} rounds"
     if count := sum(each.left_out == each.clients for each in results.rounds):
-        yield f"the gate rolled back {count} of {len(results.rounds)} rounds whole"
+        yield f"{count} of {len(results.rounds)} rounds were rolled back whole"
 
 
 def baselines_table(results: Results) -> Table | None:

@@ -11,7 +11,7 @@ from feddet.runs.results import results
 from feddet.sweeps.definition import Sweep, Trial, at
 from feddet.sweeps.held_out import require_split
 
-_DECIDE_THE_PLAN = {"data", "partition", "classes", "labels", "scoring", "seed"}
+_DECIDE_THE_PLAN = {"data", "partition", "classes", "labels", "scoring", "seed", "self_labelling"}
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def survey(sweep: Sweep, out: Path) -> list[Pending]:
 
 def _read(config: Config, out: Path, test_split: str | None) -> _Data:
     plan = plan_data(config)
-    for root in plan.roots:
+    for root in plan.folders:
         if out.is_relative_to(root):
             raise FeddetError(f"{out} is inside the data set {root}: choose another --out")
     if test_split:

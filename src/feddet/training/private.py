@@ -52,12 +52,12 @@ class Lots:
 def set_private_gradient(
     parameters: Sequence[Tensor],
     lot: Lot,
-    backward: Callable[[Batch], object],
+    backward: Callable[[Batch, float], object],
     privacy: PrivacyConfig,
     loss_scale: float,
     divisor: float,
 ) -> None:
-    """`backward` leaves one image's gradient, times `loss_scale`, on the parameters."""
+    """`backward` leaves one image's gradient, times a scale, on the parameters."""
     sizes = [parameter.numel() for parameter in parameters]
     noise = np.zeros(sum(sizes), np.float32)
     randomness.add_gaussian(noise, privacy.sigma * privacy.clip_norm)
@@ -67,15 +67,18 @@ def set_private_gradient(
         for parameter, part in zip(parameters, parts, strict=True)
     ]
     for example in lot.examples:
-        backward(example)
-        reached = [(s, p.grad) for s, p in zip(sums, parameters, strict=True) if p.grad is not None]
-        totals, gradients = [total for total, _ in reached], [grad for _, grad in reached]
-        norm = torch.nn.utils.get_total_norm(gradients, foreach=True).item() / loss_scale
-        if reached and math.isfinite(norm):  # else it counts as zero: skipping the step would tell
-            factor = privacy.clip_norm / max(norm, privacy.clip_norm) / loss_scale
-            torch._foreach_add_(totals, gradients, alpha=factor)
-        for parameter in parameters:
-            parameter.grad = None
+        # Each image starts from the same scale, so that none bears on another's gradient.
+        for scale in sorted({loss_scale, math.sqrt(loss_scale), 1.0}, reverse=True):
+            backward(example, scale)
+            reached = [index for index, p in enumerate(parameters) if p.grad is not None]
+            gradients = [p.grad for p in parameters if p.grad is not None]
+            for parameter in parameters:
+                parameter.grad = None
+            norm = torch.nn.utils.get_total_norm(gradients, foreach=True).item() / scale
+            if reached and math.isfinite(norm):  # or it counts as zero: to skip the step would tell
+                factor = privacy.clip_norm / max(norm, privacy.clip_norm) / scale
+                torch._foreach_add_([sums[index] for index in reached], gradients, alpha=factor)
+                break
     torch._foreach_div_(sums, divisor)
     for parameter, total in zip(parameters, sums, strict=True):
         parameter.grad = total

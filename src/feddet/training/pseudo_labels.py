@@ -14,7 +14,7 @@ from feddet.boxes import Detections, Floats, Pixels, is_same_object
 from feddet.config.model import Config, SelfLabellingConfig
 from feddet.data.cache import CachedImages
 from feddet.data.fitting import PAD_GREY
-from feddet.data.model_labels import Found, Labelled
+from feddet.data.model_labels import Found, Labelled, changed_ns
 from feddet.data.sample import Sample
 from feddet.detectors.inference import find_objects
 from feddet.detectors.interface import Detector
@@ -47,6 +47,7 @@ def label(
         Labelled(
             image=os.fsencode(sample.image),
             frame=sample.frame,
+            changed_ns=changed_ns(sample.image),
             width=sample.width,
             height=sample.height,
             round=round_number,
@@ -59,19 +60,17 @@ def label(
 
 
 def sorted_out(found: Detections, confidence: float) -> tuple[list[Found], list[Found]]:
-    """One box for each object, sure or doubtful. It is doubtful if it has a second class too."""
+    """One box for each object, sure or doubtful."""
     sure: list[Found] = []
     doubtful: list[Found] = []
     is_left = np.all(found.boxes_xyxy[:, 2:] > found.boxes_xyxy[:, :2], axis=1)
     for index, box in enumerate(found.boxes_xyxy):  # the best first
         if is_left[index]:
-            same = is_left & is_same_object(box, found.boxes_xyxy)
             best = Found(
                 tuple(box.tolist()), int(found.labels[index]), float(found.confidences[index])
             )
-            is_sure = best.confidence >= confidence and (found.labels[same] == best.label).all()
-            (sure if is_sure else doubtful).append(best)
-            is_left &= ~same
+            (sure if best.confidence >= confidence else doubtful).append(best)
+            is_left &= ~is_same_object(box, found.boxes_xyxy)
     return sure, doubtful
 
 

@@ -77,7 +77,8 @@ class Trainer:
             name: (layer, layer.momentum) for name, layer in batchnorms(detector.network).items()
         }
         self._images_per_pass = config.train.images_per_pass
-        self._loss_scale = _FLOAT16_LOSS_SCALE if detector.precision == torch.float16 else 1.0
+        self._first_scale = _FLOAT16_LOSS_SCALE if detector.precision == torch.float16 else 1.0
+        self._loss_scale = self._first_scale
         self._mask = ClassMask(detector)
         self._skips_in_a_row = 0
         self._compiled = False
@@ -91,6 +92,8 @@ class Trainer:
         else:
             load_state(self._detector, job.weights)
         self.optimizer.begin(job.weights, job.correction, snapshot or job.moments)
+        if self.config.privacy.is_differential:  # the last job may have been another site's
+            self._loss_scale, self._skips_in_a_row = self._first_scale, 0
         self._set_modes(job)
         self._compile_if_it_pays(job.batches.per_round * self.config.rounds)
 
@@ -140,7 +143,7 @@ class Trainer:
             )
             return {} if self.optimizer.step(lr, decay) else None
         while True:
-            losses = self._backward(batch)
+            losses = self._backward(batch, self._loss_scale)
             if self.optimizer.step(lr, decay, self._loss_scale):
                 return losses
             if self._loss_scale == 1:
@@ -170,12 +173,12 @@ class Trainer:
             self._detector.network.compile()
             self._compiled = True
 
-    def _backward(self, batch: Batch) -> dict[str, float]:
+    def _backward(self, batch: Batch, loss_scale: float) -> dict[str, float]:
         """Accumulate the batch's gradient, in smaller passes if the device runs out of memory."""
         while True:
             try:
                 with self._mask.leaving_out(batch.left_out):
-                    return self._backward_in_passes(batch)
+                    return self._backward_in_passes(batch, loss_scale)
             except torch.OutOfMemoryError:
                 if self._images_per_pass == 1:
                     raise FeddetError(
@@ -188,7 +191,7 @@ class Trainer:
             self.optimizer.clear_gradients()
             torch.cuda.empty_cache()
 
-    def _backward_in_passes(self, batch: Batch) -> dict[str, float]:
+    def _backward_in_passes(self, batch: Batch, loss_scale: float) -> dict[str, float]:
         # Not torch.manual_seed, which queues a call for each kind of device that is not in use.
         torch.default_generator.manual_seed(batch.seed)
         if self.device.type == "cuda":
@@ -199,6 +202,6 @@ class Trainer:
             images, targets = batch.tensors(part, self.device)
             losses = self._detector.loss(images, targets, batch.progress)
             weighted = torch.stack(list(losses.values())) * (len(images) / len(batch))
-            (weighted.sum() * self._loss_scale).backward()
+            (weighted.sum() * loss_scale).backward()
             total = total + weighted.detach()
         return dict(zip(losses, total.tolist(), strict=True))

@@ -63,7 +63,7 @@ def _of_own_data(run: Manifest, plan: DataPlan, split: str) -> Subject:
     # Data that lacks these two splits was given them by the run.
     shares = plan.shares.values()
     made = {
-        "train": [sample for share in shares for sample in share.train],
+        "train": [s for share in shares if not share.labels_itself for s in share.train],
         "val": plan.validation or [sample for share in shares for sample in share.holdout],
     }
     if samples := list(found.values()) or made.get(canonical(split)):
@@ -124,7 +124,8 @@ def _names_training(split: str, config: Config) -> bool:
 
 def _refuse_trained(samples: list[Sample], plan: DataPlan) -> None:
     trained = {_identity(sample) for share in plan.shares.values() for sample in share.train}
-    if seen := [sample for sample in samples if _identity(sample) in trained]:
+    unlabelled = {s.image for own in plan.shares.values() if own.labels_itself for s in own.train}
+    if seen := [s for s in samples if s.image in unlabelled or _identity(s) in trained]:
         raise FeddetError(
             f"the run trained on {len(seen):,} of these {len(samples):,} images, such as "
             f"{seen[0].image}; choose others with --split or --data, or ask for its training "

@@ -86,7 +86,7 @@ class GetStatusResponse(_message.Message):
     seconds_left: _builtins.float
     """An estimate, from the pace of recent rounds."""
     rolled_back_rounds: _builtins.int
-    """How many rounds the gate has rolled back, in whole or in part."""
+    """How many rounds have been rolled back, in whole or in part."""
     @_builtins.property
     def waiting_for(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property

@@ -306,20 +306,48 @@ class ScoreTask(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class ViewsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___ClassList: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___ClassList | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     ROUND_FIELD_NUMBER: _builtins.int
     CLIENTS_FIELD_NUMBER: _builtins.int
     DRAW_SCENE_FIELD_NUMBER: _builtins.int
     WEIGHTS_SHA256_FIELD_NUMBER: _builtins.int
     TRIAL_FIELD_NUMBER: _builtins.int
+    VIEWS_FIELD_NUMBER: _builtins.int
     round: _builtins.int
     draw_scene: _builtins.bool
     weights_sha256: _builtins.str
     """Of the weights to score."""
-    trial: _builtins.bool
-    """Score ARTIFACT_TRIAL instead, for the gate."""
+    trial: _builtins.bytes
+    """If set, score ARTIFACT_TRIAL instead, for the gate, and send this back with the scores."""
     @_builtins.property
     def clients(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Also score these clients' own models: the weights of `round` - 1 plus each one's delta."""
+
+    @_builtins.property
+    def views(self) -> _containers.MessageMap[_builtins.str, Global___ClassList]:
+        """In a trial: score the same weights again for each of these, into `client_models`. Only its
+        classes count, and a detection on an object of any other is neither right nor wrong.
+        """
 
     def __init__(
         self,
@@ -328,15 +356,38 @@ class ScoreTask(_message.Message):
         clients: _abc.Iterable[_builtins.str] | None = ...,
         draw_scene: _builtins.bool = ...,
         weights_sha256: _builtins.str = ...,
-        trial: _builtins.bool = ...,
+        trial: _builtins.bytes = ...,
+        views: _abc.Mapping[_builtins.str, Global___ClassList] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["clients", b"clients", "draw_scene", b"draw_scene", "round", b"round", "trial", b"trial", "weights_sha256", b"weights_sha256"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["clients", b"clients", "draw_scene", b"draw_scene", "round", b"round", "trial", b"trial", "views", b"views", "weights_sha256", b"weights_sha256"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ScoreTask: _TypeAlias = ScoreTask  # noqa: Y015
+
+@_typing.final
+class ClassList(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LABELS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def labels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Indices into the run's classes."""
+
+    def __init__(
+        self,
+        *,
+        labels: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["labels", b"labels"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ClassList: _TypeAlias = ClassList  # noqa: Y015
 
 @_typing.final
 class Finished(_message.Message):
@@ -683,11 +734,11 @@ class SubmitScoresRequest(_message.Message):
     GLOBAL_MODEL_FIELD_NUMBER: _builtins.int
     CLIENT_MODELS_FIELD_NUMBER: _builtins.int
     SCENE_PNG_FIELD_NUMBER: _builtins.int
-    TRIAL_SHA256_FIELD_NUMBER: _builtins.int
+    TRIAL_FIELD_NUMBER: _builtins.int
     round: _builtins.int
     scene_png: _builtins.bytes
-    trial_sha256: _builtins.str
-    """The task's weights_sha256, if it was a trial."""
+    trial: _builtins.bytes
+    """That of the task."""
     @_builtins.property
     def global_model(self) -> _scores_pb2.Score: ...
     @_builtins.property
@@ -699,11 +750,11 @@ class SubmitScoresRequest(_message.Message):
         global_model: _scores_pb2.Score | None = ...,
         client_models: _abc.Mapping[_builtins.str, _scores_pb2.Score] | None = ...,
         scene_png: _builtins.bytes = ...,
-        trial_sha256: _builtins.str = ...,
+        trial: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["global_model", b"global_model"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["client_models", b"client_models", "global_model", b"global_model", "round", b"round", "scene_png", b"scene_png", "trial_sha256", b"trial_sha256"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["client_models", b"client_models", "global_model", b"global_model", "round", b"round", "scene_png", b"scene_png", "trial", b"trial"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
