@@ -104,4 +104,4 @@ def test_a_specialist_is_not_charged_for_mistaking_what_it_has_never_seen():
     truth = Annotations(boxes_xyxy, np.array([0, 1]))
     found = Detections(boxes_xyxy[::-1], np.array([0, 0]), np.array([0.9, 0.8]))
     for seen, ap50 in [(truth, 0.5), (truth.ignoring_all_but(np.array([0])), 1)]:
-        assert match([seen], [found], 2).score(["own", "other"]).classes["own"].ap50 == ap50
+        assert match([seen], [found], 2).score(["own", "other"], None).classes["own"].ap50 == ap50

@@ -175,7 +175,9 @@ def test_a_local_client_that_labels_itself_is_given_no_label():
 
 
 def test_a_client_weighs_as_much_as_it_could_label(scripted):  # noqa: F811
-    run = scripted(2, {"rounds": 2, "self_labelling.clients": ["client-2"]})
+    run = scripted(
+        2, {"rounds": 2, "self_labelling.clients": ["client-2"], "self_labelling.weight": 0.5}
+    )
     run.aggregator(), run.scorer()
     first, second = map(run.member, run.clients)
     with pytest.raises(Refused, match="not among self_labelling"):
@@ -183,7 +185,7 @@ def test_a_client_weighs_as_much_as_it_could_label(scripted):  # noqa: F811
     with pytest.raises(Refused, match="a share"):
         second.push(1, confident=float("nan"))
     first.push(1), second.push(1, confident=0, steps=0)
-    first.push(first.task().round), second.push(2, confident=0.25, examples=192, steps=3)
+    first.push(first.task().round), second.push(2, confident=0.25, examples=384, steps=3)
     run.wait_until_finished()
     steps = first.update(1), first.update(2), second.update(2)
     expected = 1 + np.tensordot([1, 1 / 4, 3 / 4], [step["weight"] for step in steps], 1)

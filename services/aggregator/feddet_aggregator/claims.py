@@ -46,6 +46,7 @@ def record_of(client: Member, header: pb.UpdateHeader, norm: float, config: Conf
     )
     if header.HasField("confident"):
         record.confident, record.planned_steps = header.confident, header.steps
+        record.weight = header.confident * config.self_labelling.weight
     return record
 
 

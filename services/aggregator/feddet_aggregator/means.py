@@ -23,7 +23,7 @@ def mean_of(
 ) -> Tensors:
     """Empty if none of them has any weight."""
     config, schema = state.config, state.manifest.tensors
-    if not (records := [record for record in records if record.confident]):
+    if not (records := [record for record in records if record.weight]):
         return {}
     if config.privacy.is_secure:
         return _opened(state, number, records, weights)
@@ -33,7 +33,7 @@ def mean_of(
             record.examples,
             state.coding.delta_in(state.directory.update(number, record.client)),
             completed=record.steps / record.planned_steps,
-            confident=record.confident,
+            weight=record.weight,
         )
         for record in records
     ]

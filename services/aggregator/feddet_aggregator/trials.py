@@ -42,7 +42,7 @@ class Trials:
     async def left_out(self, number: int, records: Records, last: Records) -> list[UpdateRecord]:
         """The records that are not to count, with verdicts. `last` has each client's latest."""
         # One that could label nothing has sent nothing to judge.
-        records = {client: record for client, record in records.items() if record.confident}
+        records = {client: record for client, record in records.items() if record.weight}
         members = self._state.members.all()
         class_boxes = {m.name: m.class_boxes for m in members if m.name in records}
         tried: dict[frozenset[str], RoundScores] = {}

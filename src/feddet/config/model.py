@@ -213,6 +213,8 @@ class SelfLabellingConfig(Section):
     """From this confidence, a box of the global model becomes a label."""
     doubt: Annotated[float, Field(gt=0, lt=1)] = 0.15
     """From this confidence up to the other, a box is neither a label nor background."""
+    weight: Annotated[float, Field(gt=0, le=1)] = 0.33
+    """What an image that the model has labelled counts for, beside one with real labels."""
     start: Fraction | None = None
     """The share of the run before which these clients do not train. By default 0.7 from random
     weights, and otherwise 0."""

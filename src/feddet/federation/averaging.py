@@ -27,7 +27,7 @@ class Update:
     examples: int
     delta: TensorStream
     completed: float = 1.0  # the share of its planned steps that the client took
-    confident: float = 1.0  # the share of its images that it could label, if it labels itself
+    weight: float = 1.0  # less, where its labels are the model's own
 
 
 def shares(examples: Mapping[str, int], strategy: StrategyConfig) -> dict[str, float]:
@@ -49,7 +49,7 @@ def mean_delta(
 ) -> dict[str, NDArray[Any]]:
     by_client = {update.client: update for update in updates}
     share_of = _normalized(
-        {client: _size(u.examples, strategy) * u.confident for client, u in by_client.items()}
+        {client: _size(u.examples, strategy) * u.weight for client, u in by_client.items()}
     )
     mean_completed = sum(share * by_client[c].completed for c, share in share_of.items())
 

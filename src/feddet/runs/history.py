@@ -23,6 +23,7 @@ class UpdateRecord(BaseModel):
     losses: dict[str, float]
     norm: float  # 0 where it is masked
     confident: float = 1.0  # of a client that labels itself: the share of its images that it used
+    weight: float = 1.0  # by which its share of the mean is multiplied
     # Why it was left out: for harm that the gate put down to it, or with no blame.
     verdict: Literal["blamed", "rolled_back"] | None = None
 
