@@ -15,7 +15,18 @@ import pytest
 from feddet import FeddetError
 from feddet.data.scenes import generate
 from tests.deploy import dashboards
-from tests.deploy.stack import ROOT, ROUNDS, USER, Stack, crash, docker, eventually, inspect, send
+from tests.deploy.stack import (
+    ROOT,
+    ROUNDS,
+    SHORT_DEMO,
+    USER,
+    Stack,
+    crash,
+    docker,
+    eventually,
+    inspect,
+    send,
+)
 
 pytestmark = pytest.mark.compose
 
@@ -252,6 +263,37 @@ def test_own_data_survives_down_and_up_and_a_site_joins_from_another_network(sta
     rounds = stack.results().rounds
     assert [r.losses for r in rounds[:HELD_AFTER]] == [r.losses for r in before]
     assert [r.round for r in rounds if "depot" in r.clients] == [*range(HELD_AFTER + 1, ROUNDS + 1)]
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("private", "privacy.epsilon=8 privacy.delta=1e-5 privacy.unit=client"),
+        ("defended", "defence.rule=median defence.gate=true self_labelling.clients=client-4"),
+    ],
+)
+def test_a_protected_run_outlives_a_crash(stack, name, settings):
+    four = "partition.scheme=iid partition.clients=4 scoring.clients=false"
+    stack.configure(name, FEDDET_SET=f"{SHORT_DEMO} {four} {settings}")
+    stack.up(1)
+    eventually(lambda: connected(stack) and stack.status().waiting_for == ["evaluator"], "a halt")
+    if name == "private":
+        run = stack.status().run_id
+        expected = sorted([8, *stack.results().epsilon.values()])
+        eventually(
+            lambda: (
+                sorted(dashboards.shown(stack, "Privacy budget spent", run, time.time()))
+                == pytest.approx(expected)
+            ),
+            "the budgets on the dashboard",
+        )
+    for container in stack.containers("aggregator", "client"):
+        crash(container)
+        eventually(lambda: inspect(container)["RestartCount"], "a restart")  # noqa: B023
+    stack.compose("up", "-d", "--no-deps", "evaluator")
+    stack.finish()
+    if name == "private":
+        assert list(stack.results().epsilon.values()) == [pytest.approx(8, rel=0.01)] * 4
 
 
 def test_a_mistake_in_the_settings_stops_at_once_and_says_why(stack):
