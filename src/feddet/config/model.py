@@ -211,8 +211,9 @@ class SelfLabellingConfig(Section):
     site uses `feddet join --unlabelled`."""
     confidence: Annotated[float, Field(gt=0, lt=1)] = 0.3
     """From this confidence, a box of the global model becomes a label."""
-    doubt: Annotated[float, Field(gt=0, lt=1)] = 0.15
-    """From this confidence up to the other, a box is neither a label nor background."""
+    doubt: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """From this confidence up to the other, a box is neither a label nor background. By default,
+    half of the other."""
     weight: Annotated[float, Field(gt=0, le=1)] = 0.33
     """What an image that the model has labelled counts for, beside one with real labels."""
     start: Fraction | None = None
@@ -223,7 +224,7 @@ class SelfLabellingConfig(Section):
 
     @model_validator(mode="after")
     def _doubt_is_the_lower(self) -> Self:
-        if self.doubt > self.confidence:
+        if self.doubt and self.doubt > self.confidence:
             raise ValueError(f"doubt ({self.doubt:g}) may not be above confidence: lower it")
         return self
 

@@ -42,7 +42,7 @@ def label(
     detector: Detector, images: CachedImages, rules: SelfLabellingConfig, round_number: int
 ) -> list[Labelled]:
     sizes = [(sample.width, sample.height) for sample in images.samples]
-    detections = find_objects(detector, images.pixels, sizes, rules.doubt)
+    detections = find_objects(detector, images.pixels, sizes, rules.doubt or rules.confidence / 2)
     return [
         Labelled(
             image=os.fsencode(sample.image),
