@@ -2,7 +2,7 @@
 
 from statistics import median
 
-from feddet.runs.members import Role
+from feddet.runs.members import Member, Role
 from feddet.v1 import admin_pb2 as pb
 from feddet_aggregator.rounds import Rounds
 from feddet_aggregator.scores import Scores
@@ -15,9 +15,9 @@ def status(state: RunState, rounds: Rounds, scores: Scores) -> pb.GetStatusRespo
     scored = state.history.last_scored()
     latest = state.history.scores(scored) if scored is not None else None
     awaited = rounds.waiting_for()
-    if rounds.phase == pb.PHASE_SCORING and not scores.gathering.closed:
+    is_gating = rounds.phase == pb.PHASE_FOLDING and state.config.defence.gate
+    if (rounds.phase == pb.PHASE_SCORING or is_gating) and not scores.gathering.closed:
         awaited = scores.gathering.waiting_for
-    is_private = state.config.privacy.is_differential
     return pb.GetStatusResponse(
         run_id=state.manifest.id,
         phase=rounds.phase,
@@ -37,9 +37,7 @@ def status(state: RunState, rounds: Rounds, scores: Scores) -> pb.GetStatusRespo
                 progress=state.presence[member.name].progress,
                 problem=state.presence[member.name].problem or _standing(member.name, rounds),
                 blamed_rounds=rounds.trials.blamed[member.name],
-                epsilon=state.budgets[member.name].epsilon
-                if is_private and member.examples
-                else None,
+                epsilon=_epsilon(member, state),
             )
             for member in state.members.all()
             if member.role != Role.ADMIN
@@ -47,6 +45,11 @@ def status(state: RunState, rounds: Rounds, scores: Scores) -> pb.GetStatusRespo
         seconds_left=_seconds_left(state, rounds),
         rolled_back_rounds=len(rounds.trials.rolled_back),
     )
+
+
+def _epsilon(member: Member, state: RunState) -> float | None:
+    has_budget = state.config.privacy.is_differential and member.role == Role.CLIENT
+    return state.budgets[member.name].epsilon if has_budget else None
 
 
 def _standing(name: str, rounds: Rounds) -> str:

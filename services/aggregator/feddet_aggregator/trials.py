@@ -3,7 +3,7 @@
 import logging
 import secrets
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 
 from feddet import files
 from feddet.federation import blame
@@ -43,21 +43,16 @@ class Trials:
         """The records that are not to count, with verdicts. `last` has each client's latest."""
         # One that could label nothing has sent nothing to judge.
         records = {client: record for client, record in records.items() if record.weight}
-        members = self._state.members.all()
-        class_boxes = {m.name: m.class_boxes for m in members if m.name in records}
-        tried: dict[frozenset[str], RoundScores] = {}
+        before, alone, kept = await self._one_by_one(number, records)
+        known = {frozenset([client]): score for client, score in alone.items()}
+        known[frozenset()] = before
 
-        async def score_of(clients: Set[str], views: Iterable[str] = ()) -> Score:
-            if (key := frozenset(clients)) not in tried:
-                own = [records[client] for client in sorted(clients)]
-                tried[key] = await self._tried(number, own, {c: class_boxes[c] for c in views})
-            return tried[key].global_model
+        async def score_of(clients: Set[str]) -> Score:
+            if (key := frozenset(clients)) not in known:
+                scores = await self._tried(number, [records[c] for c in sorted(clients)], {})
+                known[key] = scores.global_model
+            return known[key]
 
-        before, alone, kept = await score_of(set(), records), {}, {}
-        for client, boxes in class_boxes.items():
-            alone[client] = await score_of({client}, [client])
-            had, has = (tried[frozenset(key)] for key in ((), [client]))
-            kept[client] = blame.share_kept(_as_seen(had, client), _as_seen(has, client), boxes)
         blamed_last = {client for client, record in last.items() if record.verdict == "blamed"}
         suspects, trusted = blame.standings(kept, blamed_last)
         rest, blamed = records.keys() - suspects, set()
@@ -72,9 +67,7 @@ class Trials:
             is_spent = not doubted or 2 * (len(rest) - 1) <= len(records)
             rest = set() if is_spent else rest - {doubted.pop(0)}
         if rest:
-            blamed |= {
-                client for client in records.keys() - rest if blame.is_wrecked(alone[client])
-            }
+            blamed |= {c for c in records.keys() - rest if blame.is_wrecked(alone[c])}
         elif records:
             log.warning("rolled back: mAP50 would fall under %.3f", least, extra={"round": number})
         for client in sorted(blamed):
@@ -96,6 +89,19 @@ class Trials:
         self.gathering.answer(Role.EVALUATOR)
         self._state.presence.wake([Role.EVALUATOR])
         self._state.announce_change()
+
+    async def _one_by_one(
+        self, number: int, records: Records
+    ) -> tuple[Score, dict[str, Score], dict[str, float | None]]:
+        """The score with no update, that with each alone, and what each keeps of its classes."""
+        members = self._state.members.all()
+        class_boxes = {m.name: m.class_boxes for m in members if m.name in records}
+        before, alone, kept = await self._tried(number, [], class_boxes), {}, {}
+        for client, boxes in class_boxes.items():
+            own = await self._tried(number, [records[client]], {client: boxes})
+            alone[client] = own.global_model
+            kept[client] = blame.share_kept(_as_seen(before, client), _as_seen(own, client), boxes)
+        return before.global_model, alone, kept
 
     def _least_acceptable(self, before: Score) -> float:
         history = self._state.history

@@ -46,7 +46,7 @@ def inbox_share(folder: Path, config: Config) -> Share:
 Stamp = tuple[int, int]  # a file's size, and when it was changed
 
 
-@dataclass
+@dataclass(eq=False)
 class _Entry:
     stamp: Stamp
     samples: list[Sample]
@@ -79,9 +79,7 @@ class Inbox:
             else:
                 start, samples = self._store.tell(), self._write(path)
                 entries[path] = _Entry(stamp, samples, slice(start, self._store.tell()))
-        if {p: e.stamp for p, e in entries.items()} != {
-            p: e.stamp for p, e in self._entries.items()
-        }:
+        if entries != self._entries:
             self._entries = entries
             self._compact()
             self._images = self._as_images()
@@ -98,16 +96,13 @@ class Inbox:
         self._store.flush()
         if not (size := self._store.tell()):
             return np.zeros(0, np.uint8)
-        return np.frombuffer(
-            mmap.mmap(self._store.fileno(), size, access=mmap.ACCESS_READ), np.uint8
-        )
+        mapped = mmap.mmap(self._store.fileno(), size, access=mmap.ACCESS_READ)
+        return np.frombuffer(mapped, np.uint8)
 
     def _compact(self) -> None:
         """Once over half of the store is of files that have gone."""
-        if (
-            2 * sum(e.span.stop - e.span.start for e in self._entries.values())
-            >= self._store.tell()
-        ):
+        in_use = sum(entry.span.stop - entry.span.start for entry in self._entries.values())
+        if 2 * in_use >= self._store.tell():
             return
         with self._store:
             old = self._mapped()

@@ -36,16 +36,8 @@ def settled(config: Config, plan: DataPlan) -> Config:
             "epochs needs the clients' image counts, and invited sites' are not known yet: set "
             "rounds instead"
         )
-    for choose in (
-        _members,
-        _strategy,
-        _step,
-        _rounds,
-        _batchnorm,
-        _scoring,
-        _augmentation,
-        _noise,
-    ):
+    in_turn = _members, _strategy, _step, _rounds, _batchnorm, _scoring, _augmentation, _noise
+    for choose in in_turn:
         config = validate(settings_of(config) | choose(config, plan))
         require_workable(config)
     return config

@@ -35,9 +35,8 @@ class Lots:
         self.per_round = config.train.steps or 1
 
     def of_round(self, round_number: int, skip: int = 0, threads: int = 0) -> Iterator[Lot]:
-        for step in range(
-            (round_number - 1) * self.per_round + skip, round_number * self.per_round
-        ):
+        first = (round_number - 1) * self.per_round
+        for step in range(first + skip, first + self.per_round):
             progress = (step + 0.5) / (self.per_round * self._config.rounds)
             taken = randomness.uniform(len(self._images)) < self._config.privacy.sample_rate
             yield Lot(self._examples(np.flatnonzero(taken).tolist(), progress), progress)
