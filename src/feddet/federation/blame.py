@@ -7,7 +7,7 @@ peers, since early rounds unsettle every model.
 """
 
 from collections.abc import Mapping, Sequence, Set
-from statistics import median_high
+from statistics import median_high, median_low
 
 import numpy as np
 
@@ -18,6 +18,7 @@ _FEWEST_BOXES = 10  # with fewer in the validation set, an AP is a matter of cha
 _LEAST_AP = 0.1  # under which a model does not know a class, and has nothing to lose
 # Of what its peers keep: under this a client is suspected, and over that it is trusted.
 _SUSPECT, _TRUSTED = 0.6, 0.9
+_DEVIATIONS = 4  # median ones. Where sites differ, honest shares spread widely
 _NOISE = 0.02  # of mAP50, between two models that differ by one honest client
 
 
@@ -33,10 +34,13 @@ def share_kept(before: Score, own: Score, class_boxes: Sequence[int]) -> float |
 
 def standings(kept: Mapping[str, float | None], blamed_last: Set[str]) -> tuple[set[str], set[str]]:
     """The suspects, and the trusted. One that was blamed last time is always one or the other."""
-    known = {client: share for client, share in kept.items() if share is not None}
-    usual = min(1, median_high(known.values())) if known else 1
+    if not (known := {c: min(1, share) for c, share in kept.items() if share is not None}):
+        return set(), set()
+    usual = median_high(known.values())
+    deviation = median_low(abs(share - usual) for share in known.values())
+    least = min(_SUSPECT * usual, usual - _DEVIATIONS * deviation)
     trusted = {client for client, share in known.items() if share >= _TRUSTED * usual}
-    suspects = {client for client, share in known.items() if share < _SUSPECT * usual}
+    suspects = {client for client, share in known.items() if share < least}
     return suspects | (known.keys() & blamed_last) - trusted, trusted
 
 
