@@ -19,12 +19,16 @@ from feddet_client.site import Site
 
 log = logging.getLogger(__name__)
 
+# Writing a masked upload is a large part of so short a round. Made again it has the same
+# bytes, or else the site leaves the sum.
+_CHEAP_TO_REPEAT_S = 2
+
 
 class Sending:
     """For one task.
 
-    Under privacy an upload is on disk before any of it is sent. A restart then sends the same
-    bytes, which costs no more budget and shows nothing new.
+    Under differential privacy an upload is on disk before any of it is sent. A restart then sends
+    the same bytes, which costs no more budget and shows nothing new.
     """
 
     def __init__(self, run: RunDescription, site: Site, task: pb.TrainTask, memory: Memory) -> None:
@@ -82,7 +86,8 @@ class Sending:
         return Upload(header, content, 0)
 
     def keep(self, upload: Upload) -> None:
-        if self._privacy.is_on:
+        is_dear = upload.header.train_seconds > _CHEAP_TO_REPEAT_S
+        if self._privacy.is_differential or (self._masking and is_dear):
             self._memory.keep_upload(upload)
 
     def send(self, upload: Upload) -> None:
