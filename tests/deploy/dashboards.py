@@ -31,6 +31,7 @@ def ask(stack, target, run, start, end):
 
 
 def shown(stack, title, run, time):
-    """The values in a panel of single figures."""
+    """The values of a panel's first query at one moment."""
     (panel,) = [panel for panel in PANELS if panel["title"] == title]
-    return [float(s["value"][1]) for s in ask(stack, panel["targets"][0], run, time, time)]
+    target = panel["targets"][0] | {"instant": True}
+    return [float(series["value"][1]) for series in ask(stack, target, run, time, time)]
