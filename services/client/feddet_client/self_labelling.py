@@ -25,11 +25,14 @@ _BATCH_MULTIPLE = 4  # BatchNorm cannot train on one image, and each new size co
 
 
 class SelfLabeller:
-    def __init__(self, home: Home, name: str, share: Share, config: Config) -> None:
+    def __init__(
+        self, home: Home, name: str, share: Share, fixed: CachedImages, config: Config
+    ) -> None:
+        """`fixed` are the site's images, unless it has an inbox."""
         self._path, self._name = home.labels_file, name
         self._inbox = Inbox(share.inbox, config) if share.inbox else None
         self._folder = os.fsencode(share.inbox or "")
-        self._fixed = CachedImages(share.train, config.train.image_size)
+        self._fixed = fixed
         self._latest: dict[tuple[bytes, int | None], Labelled] = {}
         self._save_after = 0.0
         try:

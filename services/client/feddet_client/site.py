@@ -22,7 +22,9 @@ class Site:
         self.ledger = Ledger(self.home, config)
         self.images = CachedImages(share.train, config.train.image_size)
         self.labeller = (
-            SelfLabeller(self.home, self.name, share, config) if share.labels_itself else None
+            SelfLabeller(self.home, self.name, share, self.images, config)
+            if share.labels_itself
+            else None
         )
         self.unlabelled = share.unlabelled
         self.holdout = CachedImages(share.holdout, config.train.image_size)

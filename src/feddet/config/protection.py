@@ -19,7 +19,7 @@ class DefenceConfig(Section):
     """Have the evaluator try each round, and roll back what does harm. This shows it each
     client's own model, and the aggregator each client's class counts."""
     tolerance: Fraction = 0.1
-    """The gate rolls a whole round back if mAP50 falls by more than this."""
+    """How far below its best so far the gate lets mAP50 fall."""
 
     @property
     def is_on(self) -> bool:

@@ -33,8 +33,8 @@ def find(
     for index, found in enumerate(find_objects(detector, images.pixels, sizes, confidence)):
         known = images.samples[index].annotations.boxes_xyxy
         for label, box in zip(found.labels, found.boxes_xyxy, strict=True):
-            is_new = (box[2:] > box[:2]).all() and not is_same_object(box, known).any()
-            if label in classes and is_new:
+            is_wanted = label in classes and (box[2:] > box[:2]).all()
+            if is_wanted and not is_same_object(box, known).any():
                 rows.append([index, label, *box])
                 known = np.vstack([known, box])
     table = np.array(rows, np.float32).reshape(-1, 6)
