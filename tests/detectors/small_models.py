@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import nn
 
 from feddet.data.fitting import PAD_GREY, fit, padded
@@ -123,6 +124,23 @@ def scenes():
             pixels[y1:y2, x1:x2] = np.eye(3)[label] * 230
         boxes = np.array([box for box, _ in objects], np.float32).reshape(-1, 4)
         yield pixels, boxes, np.array([label for _, label in objects], np.int64)
+
+
+def save_scenes(root):
+    """As a data set in YOLO's format."""
+    root.mkdir(exist_ok=True)
+    (root / "data.yaml").write_text(f"names: {CLASSES}\ntrain: train/images\nval: val/images\n")
+    for split in ("train", "val"):
+        for part in ("images", "labels"):
+            (root / split / part).mkdir(parents=True)
+        for number, (pixels, boxes, labels) in enumerate(scenes()):
+            Image.fromarray(pixels).save(root / split / f"images/{split}{number}.png")
+            rows = [
+                f"{label} {(x1 + x2) / 480} {(y1 + y2) / 300} {(x2 - x1) / 240} {(y2 - y1) / 150}\n"
+                for (x1, y1, x2, y2), label in zip(boxes, labels, strict=True)
+            ]
+            (root / split / f"labels/{split}{number}.txt").write_text("".join(rows))
+    return root
 
 
 def network_input(pixels):

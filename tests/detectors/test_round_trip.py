@@ -2,28 +2,23 @@
 
 import pytest
 import torch
-from PIL import Image
 
 import feddet
 from feddet.detectors.stored import load_detector
-from tests.detectors.small_models import CLASSES, IMAGE_SIZE, batch, save_yolov7, scenes, trained
+from tests.detectors.small_models import (
+    CLASSES,
+    IMAGE_SIZE,
+    batch,
+    save_scenes,
+    save_yolov7,
+    scenes,
+    trained,
+)
 
 
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
-    root = tmp_path_factory.mktemp("scenes")
-    (root / "data.yaml").write_text(f"names: {CLASSES}\ntrain: train/images\nval: val/images\n")
-    for split in ("train", "val"):
-        for part in ("images", "labels"):
-            (root / split / part).mkdir(parents=True)
-        for number, (pixels, boxes, labels) in enumerate(scenes()):
-            Image.fromarray(pixels).save(root / split / f"images/{split}{number}.png")
-            rows = [
-                f"{label} {(x1 + x2) / 480} {(y1 + y2) / 300} {(x2 - x1) / 240} {(y2 - y1) / 150}\n"
-                for (x1, y1, x2, y2), label in zip(boxes, labels, strict=True)
-            ]
-            (root / split / f"labels/{split}{number}.txt").write_text("".join(rows))
-    return root
+    return save_scenes(tmp_path_factory.mktemp("scenes"))
 
 
 @pytest.mark.slow

@@ -10,14 +10,23 @@ import torch
 from safetensors import safe_open
 
 from feddet.config.architecture import Architecture
+from feddet.data.fitting import PAD_GREY
 from feddet.data.sources import Frame
 from feddet.detectors import registry
+from feddet.detectors.geometry import to_xyxy
 from feddet.detectors.selection import select
 from feddet.detectors.ultralytics.library import contained
 from feddet.errors import FeddetError
 from feddet.use import export as exporting
 from feddet.use.prediction import Predictor
-from tests.detectors.small_models import CLASSES, network_input, scenes, trained
+from tests.detectors.small_models import (
+    CLASSES,
+    IMAGE_SIZE,
+    network_input,
+    save_scenes,
+    scenes,
+    trained,
+)
 
 CONFIDENCE = 0.25
 
@@ -38,11 +47,13 @@ def images():
     return [network_input(pixels) for pixels, _, _ in scenes()]
 
 
-def assert_same_as_feddet(name, pixels, rows):
+def assert_same_as_feddet(name, pixels, rows, one_label=False):
     height, width = pixels.shape[:2]
-    ours = Predictor(trained(name).deployed(), CONFIDENCE)(Frame(0, None, pixels)).objects
+    detector = trained(name).deployed()
+    detector.one_label |= one_label
+    ours = Predictor(detector, CONFIDENCE)(Frame(0, None, pixels)).objects
     expected = np.reshape([[*o.box_xyxy, o.confidence, o.label] for o in ours], (-1, 6))
-    rows = np.reshape(rows, (-1, 6))
+    rows = np.reshape(np.asarray(rows), (-1, 6))
     rows = rows[np.argsort(-rows[:, 4])]
     np.testing.assert_allclose(rows[:, :4].clip(0, [width, height] * 2), expected[:, :4], atol=0.02)
     np.testing.assert_allclose(rows[:, 4:], expected[:, 4:], atol=0.001)
@@ -86,24 +97,62 @@ def test_transformers_gives_the_same_boxes(name, export):
 
 
 @pytest.mark.parametrize(
-    "name", slow("yolov8n", "yolov7-tiny", "rtdetr-l", "detr", "rt_detr_v2", "d_fine")
+    "name", slow("yolov8n", "yolo26n", "yolov7-tiny", "rtdetr-l", "detr", "rt_detr_v2", "d_fine")
 )
-def test_onnxruntime_gives_the_same_boxes(name, export, monkeypatch):
+def test_onnx_gives_the_same_boxes_in_onnxruntime_and_ultralytics(name, export, monkeypatch):
     if name == "rtdetr-l":
         # Its border cells tie exactly, and each runtime may pick any of them for the last queries.
         monkeypatch.setattr(trained(name).head, "num_queries", 300)
-    session = onnxruntime.InferenceSession(export(name, "onnx"))
-    about = {k: json.loads(v) for k, v in session.get_modelmeta().custom_metadata_map.items()}
-    assert about["classes"] == CLASSES
-    count = 0
-    for pixels in images():
-        inputs = {"images": pixels.transpose(2, 0, 1)[None].astype(np.float32) / 255}
-        boxes, scores = session.run(["boxes_xyxy", "scores"], inputs)
-        if about["one_label"]:
-            scores *= scores == scores.max(axis=-1, keepdims=True)
-        [rows] = select(torch.tensor(boxes), torch.tensor(scores), CONFIDENCE, about["nms_iou"])
-        count += assert_same_as_feddet(name, pixels, rows.numpy())
-    assert count >= 4
+    path = export(name, "onnx")
+    session = onnxruntime.InferenceSession(path)
+    about = session.get_modelmeta().custom_metadata_map
+    assert json.loads(about["classes"]) == CLASSES
+    nms_iou = json.loads(about["nms_iou"])
+    inputs = np.stack(images()).transpose(0, 3, 1, 2).astype(np.float32) / 255
+    outputs = [session.run(None, {"images": part})[0] for part in (inputs[:1], inputs[1:])]
+    boxes_cxcywh, scores = torch.tensor(np.concatenate(outputs)).mT.tensor_split([4], -1)
+    if json.loads(about["one_label"]):
+        scores = scores * (scores == scores.amax(-1, keepdim=True))
+    rows = select(to_xyxy(boxes_cxcywh), scores, CONFIDENCE, nms_iou)
+    assert sum(map(assert_same_as_feddet, [name] * 4, images(), rows)) >= 4
+
+    # It is not told the image size, which is not its default one.
+    squares = [np.pad(x, [(0, 32), (0, 0), (0, 0)], constant_values=PAD_GREY) for x in images()]
+    with contained():
+        from ultralytics import RTDETR, YOLO
+
+        bgr = [x[..., ::-1] for x in squares]
+        results = YOLO(path)(bgr, conf=CONFIDENCE, iou=nms_iou or 1.0, verbose=False)
+        with pytest.raises(RuntimeError, match="split"):  # it would stretch the images
+            RTDETR(path)(bgr, verbose=False)
+    assert results[0].names == dict(enumerate(CLASSES))
+    rows = [result.boxes.data.numpy() for result in results]
+    assert sum(map(assert_same_as_feddet, [name] * 4, squares, rows, [True] * 4)) >= 2
+
+
+@pytest.mark.slow
+def test_ultralytics_validates_an_onnx_of_its_default_size_as_it_does_the_native_file(
+    export, tmp_path, monkeypatch
+):
+    detector, names = trained("yolov8n"), ['it\'s "red"', "gr\u00fcn \U0001f7e2"]
+    changes = {"image_size": 640, "classes": names}
+    monkeypatch.setattr(detector, "architecture", detector.architecture.model_copy(update=changes))
+    data = save_scenes(tmp_path / "scenes") / "data.yaml"
+    with contained():
+        from ultralytics import YOLO
+
+        # The library fetches a font for its plots.
+        monkeypatch.setattr("ultralytics.data.utils.check_font", lambda *_: None)
+        models = [YOLO(export("yolov8n", format)) for format in ("onnx", "native")]
+        settings = {"imgsz": IMAGE_SIZE, "batch": 3, "plots": False, "project": tmp_path}
+        onnx, native = (model.val(data=data, **settings).box for model in models)
+        assert models[0].names == dict(enumerate(names))
+        results = models[0]([x[..., ::-1] for x in images()], imgsz=IMAGE_SIZE, conf=CONFIDENCE)
+    assert onnx.map == pytest.approx(native.map, abs=1e-4)
+    assert onnx.map50 > 0.3
+    monkeypatch.undo()
+    rows = [result.boxes.data.numpy() for result in results]
+    assert sum(map(assert_same_as_feddet, ["yolov8n"] * 4, images(), rows)) >= 4
 
 
 @pytest.mark.parametrize("name", ["yolov7-tiny", *slow("d_fine")])

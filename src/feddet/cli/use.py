@@ -98,7 +98,7 @@ def export(
     """Save a run's model, with its class names, for use without feddet."""
     from feddet.use import export
 
-    path = export.export(run, format, out, round_number=round_number)
+    path = export.export(run, format, out, round=round_number)
     typer.echo(json.dumps({"format": format, "path": str(path)}) if as_json else f"Wrote {path}")
 
 

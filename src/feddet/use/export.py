@@ -43,15 +43,15 @@ def export(
     format: str = "native",
     out: Path | str | None = None,
     *,
-    round_number: int | None = None,
+    round: int | None = None,
 ) -> Path:
-    """Write the model of a run's best round, or of `round_number`, and return where it is.
+    """Write the model of a run's best round, or of `round`, and return where it is.
 
     By default that is `RUN-model` in the current folder, with the format's suffix.
     """
     if format not in WRITERS:
         raise FeddetError(f"there is no format {format!r}; {suggest(format, WRITERS)}")
-    detector = load_detector(Path(run), round_number)
+    detector = load_detector(Path(run), round)
     suffix = detector.native_suffix if format == "native" else f".{format}"
     path = Path(out or f"{Path(run).resolve().name}-model{suffix}")
     if suffix and path.suffix != suffix:  # loaders go by it

@@ -1,4 +1,7 @@
-"""A detector as an ONNX graph, from one image of any shape to candidate boxes."""
+"""A detector as an ONNX graph, from images of any number and shape to candidate boxes.
+
+Every family has the one layout that Ultralytics reads, which misreads any other without an error.
+"""
 
 import json
 import logging
@@ -10,13 +13,17 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import torch
+from onnxscript import ir
 from torch import Tensor, nn
 
 from feddet.data.fitting import STRIDE
+from feddet.detectors.geometry import to_cxcywh
 from feddet.detectors.interface import Detector
 from feddet.errors import FeddetError
 
+_FORMAT = 2  # format 1 has no such entry, and has the outputs `boxes_xyxy` and `scores`
 _TOLERANCE = 1e-3
+_ULTRALYTICS_DEFAULT_SIZE = 640
 
 
 class _Candidates(nn.Module):
@@ -25,25 +32,27 @@ class _Candidates(nn.Module):
         self.network = detector.network
         self._candidates = detector.candidates
 
-    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        return self._candidates(images)
+    def forward(self, images: Tensor) -> Tensor:
+        """(n, 4 + classes, candidates): centre and size in pixels, and then the confidences."""
+        boxes_xyxy, scores = self._candidates(images)
+        return torch.cat([to_cxcywh(boxes_xyxy), scores], dim=-1).transpose(1, 2)
 
 
 def save_onnx(detector: Detector, path: Path) -> None:
     detector = detector.deployed()
-    architecture = detector.architecture
-    side = max(architecture.image_size, 2 * STRIDE)  # a length of one would be taken as fixed
-    example = torch.zeros(1, 3, side, side + STRIDE)
+    # A length of one, in the batch or in a feature map, would be taken as fixed.
+    side = max(detector.architecture.image_size, 2 * STRIDE)
+    example = torch.zeros(2, 3, side, side + STRIDE)
     detector.candidates(example)  # a detector that has none says so here
     rows, columns = torch.export.Dim("rows"), torch.export.Dim("columns")
-    shape = {2: STRIDE * rows, 3: STRIDE * columns}
+    shape = {0: torch.export.Dim("batch"), 2: STRIDE * rows, 3: STRIDE * columns}
     try:
         with _quiet():
             program = torch.onnx.export(
                 _Candidates(detector).eval(),
                 (example,),
                 input_names=["images"],
-                output_names=["boxes_xyxy", "scores"],
+                output_names=["output0"],
                 dynamic_shapes=[shape],
                 verbose=False,
             )
@@ -52,16 +61,49 @@ def save_onnx(detector: Detector, path: Path) -> None:
     assert program is not None
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with this machine's paths
-    program.model.metadata_props.update(
-        classes=json.dumps(architecture.classes),
-        image_size=json.dumps(architecture.image_size),
-        nms_iou=json.dumps(detector.nms_iou),
-        one_label=json.dumps(detector.one_label),
-    )
+    if detector.architecture.image_size != _ULTRALYTICS_DEFAULT_SIZE:
+        _leave_batch_axis_unnamed(program.model.graph)
+    program.model.metadata_props.update(_metadata(detector) | _ultralytics_metadata(detector))
     program.save(path, external_data=False)
     _verify(
-        detector, path, torch.rand(1, 3, side + STRIDE, side - STRIDE, generator=torch.Generator())
+        detector, path, torch.rand(3, 3, side + STRIDE, side - STRIDE, generator=torch.Generator())
     )
+
+
+def _leave_batch_axis_unnamed(graph: ir.Graph) -> None:
+    """Ultralytics ignores the metadata's `imgsz`, for its own default, if this axis has a name.
+
+    onnxruntime would infer the output's name for it from any other value's.
+    """
+    for value in [*graph.inputs, *(value for node in graph.all_nodes() for value in node.outputs)]:
+        if value.shape is not None:
+            value.shape = ir.Shape([None if "batch" in str(axis) else axis for axis in value.shape])
+
+
+def _metadata(detector: Detector) -> dict[str, str]:
+    """Each value is JSON. Ultralytics makes every key an attribute of its model."""
+    entries = {
+        "feddet_format": _FORMAT,
+        "classes": detector.architecture.classes,
+        "image_size": detector.architecture.image_size,
+        "nms_iou": detector.nms_iou,
+        "one_label": detector.one_label,
+    }
+    return {key: json.dumps(value) for key, value in entries.items()}
+
+
+def _ultralytics_metadata(detector: Detector) -> dict[str, str]:
+    """Ultralytics reads these as Python literals."""
+    size = detector.architecture.image_size
+    entries = {
+        "task": "detect",
+        "names": dict(enumerate(detector.architecture.classes)),
+        "stride": STRIDE,
+        "imgsz": [size, size],
+        "batch": 1,
+        "args": {"dynamic": True},  # so it passes a batch whole
+    }
+    return {key: str(value) for key, value in entries.items()}
 
 
 def _verify(detector: Detector, path: Path, images: Tensor) -> None:
@@ -71,11 +113,11 @@ def _verify(detector: Detector, path: Path, images: Tensor) -> None:
     options.intra_op_num_threads = torch.get_num_threads()
     try:
         session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-        outputs = session.run(None, {"images": images.numpy()})
+        [output] = session.run(None, {"images": images.numpy()})
     except Exception as error:  # onnxruntime's errors have no common base
         raise _inexpressible(error) from error
     # Loosely, since near ties change the order and the last few of RT-DETR's queries.
-    theirs, ours = np.sort(outputs[1], None), np.sort(detector.candidates(images)[1], None)
+    theirs, ours = np.sort(output[:, 4:], None), np.sort(detector.candidates(images)[1], None)
     if theirs.shape != ours.shape or not np.median(np.abs(theirs - ours)) < _TOLERANCE:
         raise _inexpressible("onnxruntime gives other confidences")
 

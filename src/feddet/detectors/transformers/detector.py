@@ -97,11 +97,12 @@ class TransformersDetector(Detector):
 
 
 def _exportable(network: object) -> AbstractContextManager[object]:
-    """Without a cast that fixes the example image's size in the graph, and a check ONNX lacks."""
+    """Without the casts that fix the example batch's shape in the graph, and a check ONNX lacks."""
     return patch.multiple(
         inspect.getmodule(network),
         create=True,
         torch_int=lambda size: size,
+        len=lambda items: items.shape[0] if isinstance(items, Tensor) else len(items),
         torch_compilable_check=lambda *_, **__: None,
     )
 
