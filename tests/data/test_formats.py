@@ -1,3 +1,7 @@
+import json
+import re
+
+import cv2
 import numpy as np
 import pytest
 from PIL import Image
@@ -6,12 +10,32 @@ from feddet.data import limits
 from feddet.data.images import load_image
 from feddet.data.reading import read_dataset
 from feddet.errors import FeddetError
-from tests.data.folders import GTSRB_HEADER, IMAGE, coco, encoded, kitti, kitti_frames, voc, write
+from tests.data.folders import (
+    GTSRB_HEADER,
+    IMAGE,
+    OPEN_IMAGES_HEADER,
+    TENSORFLOW_HEADER,
+    bdd_labels,
+    coco,
+    cvat,
+    encoded,
+    kitti,
+    kitti_frames,
+    label_studio,
+    label_studio_result,
+    labelme,
+    voc,
+    write,
+)
 
 # Each layout holds one cone at (20, 10, 60, 50) on a 200×100 image.
 YOLO = "0 0.2 0.3 0.2 0.4\n"
 NAMED = {"a.png": IMAGE, "classes.txt": "cone\n"}
 SEEN = {"a.png": IMAGE}
+TENSORFLOW = TENSORFLOW_HEADER + "a.png,200,100,cone,20,10,60,50\n"
+DOTA = "imagesource:GoogleEarth\ngsd:0.5\n20 10 60 10 60 50 20 50 cone 0\n"
+VISDRONE = "20,10,40,40,1,4,0,0\n"
+OUTLINE = [[20, 10], [60, 50], [30, 20]]
 LAYOUTS = {
     "yolo flat": (NAMED | {"a.txt": YOLO}, None),
     "yolo windows text": (NAMED | {"a.txt": "\ufeff0.0\t0.2 0.3 0.2 0.4 \r\n\r\n"}, None),
@@ -73,6 +97,136 @@ LAYOUTS = {
     ),
     "voc stale file name": (SEEN | {"a.xml": voc(filename="old.png", size=(0, 0))}, None),
     "voc other file name": (SEEN | {"annotations/1.xml": voc()}, None),
+    "voc in fractions": (SEEN | {"a.xml": voc(box=(0.1, 0.1, 0.3, 0.5))}, None),
+    "voc two suffixes": ({"a.webp.png": IMAGE, "a.webp.xml": voc(filename="")}, None),
+    "voc from labelme's web tool": (
+        SEEN
+        | {
+            "a.xml": "<annotation><object><name>x</name><deleted>1</deleted></object><object>"
+            "<name>cone</name><polygon><username>x</username>"
+            + "".join(f"<pt><x>{x}</x><y>{y}</y></pt>" for x, y in OUTLINE)
+            + "</polygon></object></annotation>"
+        },
+        None,
+    ),
+    "yolo two suffixes": ({"a.jpg.png": IMAGE, "a.jpg.txt": YOLO, "classes.txt": "cone"}, None),
+    "yolo whole image name": (NAMED | {"a.png.txt": YOLO}, None),
+    "yolo list of two suffixes": (
+        {"a.jpg.png": IMAGE, "a.jpg.txt": YOLO, "classes.txt": "cone", "val.txt": "a.jpg"},
+        "val",
+    ),
+    "coco of converted images": ({"a.jpg.png": IMAGE, "x.json": coco("a.jpg")}, None),
+    "cvat": ({"images/a.png": IMAGE, "annotations.xml": cvat()}, None),
+    "cvat project": (
+        {"images/Validation/a.png": IMAGE, "annotations.xml": cvat(more='subset="Validation"')},
+        "val",
+    ),
+    "cvat polygons of one object": (
+        SEEN
+        | {
+            "annotations/x.xml": cvat(
+                '<polygon label="cone" group_id="1" points="20,10;30,20;25,30"/><tag label="day"/>'
+                '<mask label="cone" group_id="1" left="50" top="40" width="10" height="10"/>'
+            )
+        },
+        None,
+    ),
+    "cvat ellipse": (
+        SEEN | {"a.xml": cvat('<ellipse label="cone" cx="40" cy="30" rx="20" ry="20"/>')},
+        None,
+    ),
+    "labelme": (SEEN | {"a.json": labelme(imagePath="old.png")}, None),
+    "labelme elsewhere": (
+        {"val/x/a.png": IMAGE, "val/y/1.json": labelme(imagePath="..\\x\\a.png")},
+        "val",
+    ),
+    "labelme circle": (
+        SEEN | {"a.json": labelme({"shape_type": "circle", "points": [[40, 30], [52, 46]]})},
+        None,
+    ),
+    "labelme polygons of one object": (
+        SEEN
+        | {
+            "a.json": labelme(
+                {"shape_type": "polygon", "group_id": 0, "points": [[20, 10], [30, 20], [25, 30]]},
+                {"shape_type": None, "group_id": 0, "points": [[60, 50], [50, 40], [55, 30]]},
+            )
+        },
+        None,
+    ),
+    "csv tensorflow": ({"images/a.png": IMAGE, "data/train_labels.csv": TENSORFLOW}, "train"),
+    "csv from a spreadsheet": (
+        SEEN
+        | {
+            "x.CSV": "\ufeffMy boxes;;\r\n\r\nLabel;X Min;Y Min;X Max;Y Max;Image;\r\n;;\r\n"
+            '"cone"; 20,0;10;60;50,0;a.png;\r\n'
+        },
+        None,
+    ),
+    "csv with the box's own size": (
+        SEEN | {"x.csv": TENSORFLOW_HEADER + "a.png,40,40,cone,20,10,60,50"},
+        None,
+    ),
+    "csv in fractions": (
+        SEEN | {"x.csv": TENSORFLOW_HEADER + "a.png,200,100,cone,.1,.1,.3,.5"},
+        None,
+    ),
+    "csv open images": (
+        {"validation/a.png": IMAGE, "class-descriptions-boxable.csv": "/m/01,cone\n/m/02,cube"}
+        | {"validation-annotations-bbox.csv": OPEN_IMAGES_HEADER + "a,x,/m/01,1,.1,.3,.1,.5,-1"},
+        "val",
+    ),
+    "label-studio upload": (SEEN | {"project-3-at-2026.json": label_studio()}, None),
+    "label-studio renamed upload": (
+        {"a (1).png": IMAGE, "x.json": label_studio(image="/data/upload/3/0a1b2c3d-a_1.png")},
+        None,
+    ),
+    "label-studio local file": (
+        {"my bbox/a.png": IMAGE, "x.json": label_studio(image="/data/local-files/?d=x%5Ca.png")},
+        None,
+    ),
+    "label-studio signed url": (
+        SEEN | {"x.json": label_studio(image="https://example.com/x/a.png?signature=1.2")},
+        None,
+    ),
+    "label-studio polygon": (
+        SEEN | {"x.json": label_studio(points=[[x / 2, y] for x, y in OUTLINE], x=None)},
+        None,
+    ),
+    "label-studio separate labels": (
+        SEEN
+        | {
+            "x.json": label_studio(
+                {
+                    "result": [
+                        label_studio_result(rectanglelabels=None),
+                        label_studio_result() | {"value": {"labels": ["cone"]}},
+                        {"type": "relation", "from_id": "r1", "to_id": "r1"},
+                    ]
+                },
+                {"result": [], "was_cancelled": True},
+            )
+        },
+        None,
+    ),
+    "label-studio minimal": (
+        SEEN | {"x.json": json.dumps([{"image": "a.png", "x": [label_studio_result()["value"]]}])},
+        None,
+    ),
+    "bdd100k": (
+        {"images/100k/val/a.png": IMAGE}
+        | {"labels/det_20/det_val.json": json.dumps([{"name": "a.png", "labels": bdd_labels()}])},
+        "val",
+    ),
+    "bdd100k file for each image": (
+        {"images/100k/train/a.png": IMAGE}
+        | {
+            "labels/100k/train/a.json": json.dumps(
+                {"name": "a", "frames": [{"timestamp": 10000, "objects": bdd_labels()}]}
+            )
+        },
+        "train",
+    ),
 }
 
 
@@ -116,6 +270,19 @@ FAULTS = [
     (SEEN | {"x.json": coco(), "y.json": coco(bbox=[1, 1, 5, 5])}, "other labels in x.json"),
     (SEEN | {"x.json": coco(categories=[{"id": 7, "name": "a\0"}])}, "control character"),
     (SEEN | {"GT.csv": GTSRB_HEADER + "a.png;200;100;1;1;9;9;43"}, "GT.csv line 2: ClassId 43"),
+    (SEEN | {"x.json": coco(bbox=[0.1, 0.1, 0.2, 0.4])}, "every bbox is within 0 to 1"),
+    (SEEN | {"x.json": coco(bbox=[40, 30, 40, 40, 15])}, "five numbers is a rotated box"),
+    (SEEN | {"x.json": coco("b.png")}, "labels for b.png, and the first image is a.png"),
+    (NAMED | {"labels/b.txt": YOLO}, "labels for labels/b.txt, and the first image is a.png"),
+    (SEEN | {"x.csv": TENSORFLOW.replace("a.png", "b")}, "labels for b, and the first image"),
+    (NAMED | {"a.txt": "0 .1 .1 .2 .9 .9 .9 .1"}, "keypoints need `kpt_shape`"),
+    (SEEN | {"x.xml": cvat('<box label="cone" xtl="1"/>')}, "x.xml line 4: <box> needs xtl, ytl"),
+    (SEEN | {"a.json": labelme({"points": [[1, None]]})}, "shapes[0].points[0][1]"),
+    (SEEN | {"a.json": labelme(), "b.json": "", "b.png": IMAGE}, "b.json line 1: not valid JSON"),
+    (SEEN | {"x.csv": TENSORFLOW + "a.png,200,100,cone,1,,2,3"}, "line 3: no value for ymin"),
+    (SEEN | {"x.csv": "image,x1,y1,x2,y2\na.png,1,1,5,5"}, "line 1: the header lacks class"),
+    (SEEN | {"x.json": label_studio(x=None, rle=[1])}, "a brush's mask is not read"),
+    (SEEN | {"x.json": json.dumps([{"labels": bdd_labels()}] * 2)}, "frames[0] needs the `name`"),
 ]
 
 
@@ -231,6 +398,221 @@ def test_a_yaml_file_may_point_elsewhere(tmp_path):
     files |= {"cfg/x.yaml": "path: ../sets/x\nval: images/v\nnames: [cone]"}
     dataset = read_dataset(write(tmp_path, files) / "cfg/x.yaml")
     assert (dataset.classes, dataset.splits) == (["cone"], {"val": {"images/v/a.png"}})
+
+
+def boxes_of(root, files):
+    dataset = read_dataset(write(root, files))
+    dataset.problems.raise_fatal(root)
+    return {r.image: [(*box[:5], box.ignored) for box in r.boxes] for r in dataset.records}
+
+
+@pytest.mark.parametrize("degrees", [90, 30, -20, 200.5])
+def test_rotated_boxes_in_every_format(tmp_path, degrees):
+    # OpenCV is the oracle. Its first corner after the bottom left one is the top left.
+    points = cv2.boxPoints(((100, 50), (60, 20), degrees)).astype(float)
+    x, y = points[1]
+    flat = voc(box=(70, 40, 130, 60))
+    attribute = f"<attribute><name>rotation</name><value>{degrees}</value></attribute>"
+    turned = f"<cx>100</cx><cy>50</cy><w>60</w><h>20</h><angle>{np.radians(degrees)}</angle>"
+    corners = " ".join(map(str, (points / (200, 100)).ravel()))
+    every = [
+        {"x.json": coco(bbox=[70, 40, 60, 20], attributes={"rotation": degrees})},
+        {"x.json": coco(bbox=[100, 50, 60, 20, degrees], segmentation=[points.ravel().tolist()])},
+        *(
+            {"a.xml": flat.replace("</object>", f"<attributes>{written}</attributes></object>")}
+            for written in (attribute, f"occluded=no, rotation={degrees}")
+        ),
+        {"a.xml": re.sub("<bndbox>.*</bndbox>", f"<robndbox>{turned}</robndbox>", flat)},
+        {
+            "x.xml": cvat(
+                f'<box label="x" xtl="70" ytl="40" xbr="130" ybr="60" rotation="{degrees}"/>'
+            )
+        },
+        {"a.json": labelme({"shape_type": "oriented_rectangle", "points": points.tolist()})},
+        {"x.json": label_studio(x=x / 2, y=y, width=30, height=20, rotation=degrees)},
+        {"a.txt": f"0 {corners}"},
+    ]
+    for index, files in enumerate(every):
+        [box] = boxes_of(tmp_path / str(index), SEEN | files)["a.png"]
+        assert box[1:5] == pytest.approx([*points.min(0), *points.max(0)], abs=1e-3), files
+
+
+def test_a_rotated_ellipse(tmp_path):
+    points = cv2.ellipse2Poly((100_000, 50_000), (30_000, 10_000), 30, 0, 360, 1) / 1000
+    for name, text in {
+        "x.xml": cvat('<ellipse label="x" cx="100" cy="50" rx="30" ry="10" rotation="30"/>'),
+        "x.json": label_studio(x=50, y=50, radiusX=15, radiusY=10, rotation=30),
+    }.items():
+        [box] = boxes_of(tmp_path / name, SEEN | {name: text})["a.png"]
+        assert box[1:5] == pytest.approx([*points.min(0), *points.max(0)], abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("contributor", "annotation", "upright"),
+    [
+        ("Label Studio", {}, (20, 10, 60, 50)),
+        # It scales a polygon's percentages by the stored size.
+        ("Label Studio", {"segmentation": [[20, 10, 60, 50, 30, 20]]}, (10, 20, 30, 100)),
+        ("another tool", {"bbox": [20, 110, 40, 40]}, (20, 110, 60, 150)),
+    ],
+)
+def test_upright_boxes_under_a_stored_size(tmp_path, contributor, annotation, upright):
+    document = json.loads(coco(**annotation)) | {"info": {"contributor": contributor}}
+    files = {"a.png": encoded(Image.new("L", (200, 100)), orientation=6)}
+    [box] = boxes_of(tmp_path, files | {"result.json": json.dumps(document)})["a.png"]
+    assert box[1:5] == upright
+
+
+def yolo_rows(rows):
+    return "".join(f"0 {' '.join(map(str, row))}\n" for row in rows)
+
+
+@pytest.mark.parametrize("visibility", [[], [2], [1], [0.83]])
+@pytest.mark.parametrize("count", [1, 2, 4, 5, 17])
+def test_keypoints_need_no_kpt_shape(tmp_path, count, visibility):
+    rng = np.random.default_rng(count)
+    sizes = rng.uniform(0.05, 0.3, (30, 2))
+    centres = rng.uniform(sizes / 2, 1 - sizes / 2)
+    rows = []
+    for centre, size in zip(centres, sizes, strict=True):
+        points = [
+            [*(centre + size * rng.uniform(-0.55, 0.55, 2)), *visibility] for _ in range(count)
+        ]
+        rows.append([*centre, *size, *np.ravel([p * np.array(rng.random() > 0.1) for p in points])])
+    boxes = boxes_of(tmp_path, SEEN | {"a.txt": yolo_rows(rows)})["a.png"]
+    right = np.hstack([centres - sizes / 2, centres + sizes / 2]) * (200, 100, 200, 100)
+    assert np.array([box[1:5] for box in boxes]) == pytest.approx(right)
+
+
+@pytest.mark.parametrize("count", [3, 4, 5, 8, 20])
+def test_small_polygons_are_not_taken_for_keypoints(tmp_path, count):
+    """In the middle of an image, their later points do lie in the first four numbers' box."""
+    rng = np.random.default_rng(count)
+    angles = np.sort(rng.uniform(0, 2 * np.pi, (30, count)))
+    outlines = np.stack([np.cos(angles), np.sin(angles)], -1) * rng.uniform(0.02, 0.1, (30, 1, 2))
+    outlines += rng.uniform(0.45, 0.55, (30, 1, 2))
+    boxes = boxes_of(tmp_path, SEEN | {"a.txt": yolo_rows(outlines.reshape(30, -1))})["a.png"]
+    right = np.hstack([outlines.min(1), outlines.max(1)]) * (200, 100, 200, 100)
+    assert np.array([box[1:5] for box in boxes]) == pytest.approx(right, abs=1)
+
+
+def test_a_name_with_two_suffixes_beside_the_name_with_one(tmp_path):
+    files = NAMED | {"a.txt": "", "a.png.png": IMAGE, "a.png.txt": YOLO}
+    for root, labels in {"yolo": files, "coco": files | {"x.json": coco("a.png.png")}}.items():
+        found = boxes_of(tmp_path / root, labels)
+        assert [image for image, boxes in found.items() if boxes] == ["a.png.png"]
+
+
+def test_splits_and_their_class_lists(tmp_path):
+    files = {
+        f"{split}/a.{end}": content
+        for split in ("train", "val", "test")
+        for end, content in (("png", IMAGE), ("txt", YOLO))
+    }
+    files |= {"train/classes.txt": "cone\ncube"}
+    for index, more in enumerate([{"test/classes.txt": "cone\ncube"}, {"classes.txt": "cone"}]):
+        found = boxes_of(tmp_path / str(index), files | more)
+        assert [box[0] for [box] in found.values()] == ["cone"] * 3
+    with pytest.raises(FeddetError, match="train and val would number their classes differently"):
+        boxes_of(tmp_path / "above", files | {"x.names": "cube\ncone"})
+    with pytest.raises(FeddetError, match="val: has no class names"):
+        boxes_of(tmp_path / "beside", files | {"test/classes.txt": "cube\ncone"})
+
+
+def test_what_tools_write_is_not_data(tmp_path):
+    files = {"classes.txt": "cone", "images/train/a.png": IMAGE, "labels/train/a.txt": YOLO}
+    empty = ["images/train/night/b.png", "backgrounds/train/c.png"]
+    outputs = [
+        *("runs/detect/predict/d.png", "yolov5/runs/train/exp2/e.png", "wandb/x/train/f.png"),
+        *("mine/train/train_batch0.jpg", "masks/train/a.png", "images/train/vis/g.png"),
+    ]
+    files |= dict.fromkeys(empty + outputs, IMAGE) | {"runs/detect/predict/labels/d.txt": YOLO}
+    files |= {"mine/train/labels/a.txt": YOLO * 2}
+    assert boxes_of(tmp_path, files).keys() == {"images/train/a.png", *empty}
+
+
+def test_cvat_tracks(tmp_path):
+    box = '<box frame="{}" outside="{}" xtl="20" ytl="10" xbr="60" ybr="50"/>'
+    labels = "<label><name>van</name></label><label><name>day</name><type>tag</type></label>"
+    meta = f"<meta><task><stop_frame>2</stop_frame><labels>{labels}</labels></task></meta>"
+    track = f'<track id="0" label="cone">{box.format(1, 0)}{box.format(2, 1)}</track>'
+    files = {f"images/frame_00000{frame}.PNG": IMAGE for frame in range(4)}
+    files["annotations.xml"] = f"<annotations>{meta}{track}</annotations>"
+    assert list(boxes_of(tmp_path, files).values()) == [[], [("cone", 20, 10, 60, 50, False)], []]
+    assert read_dataset(tmp_path).classes == ["van", "cone"]
+
+
+def test_a_part_of_open_images(tmp_path):
+    rows = "a,x,/m/01,1,0,1,0,1,1\na,x,/m/02,1,0,1,0,1,0\n"
+    rows += "".join(f"{absent},x,/m/01,1,0,1,0,1,0\n" for absent in range(50))
+    files = {"boxes.csv": OPEN_IMAGES_HEADER + rows}
+    files["oidv7-class-descriptions.csv"] = 'LabelName,DisplayName\n/m/01,Cone\n/m/02,"Cube, red"'
+    right = [("Cone", 0, 0, 200, 100, True), ("Cube, red", 0, 0, 200, 100, False)]
+    assert boxes_of(tmp_path, SEEN | files) == {"a.png": right}
+    dataset = read_dataset(tmp_path / "boxes.csv")
+    assert dataset.classes == ["Cone", "Cube, red"]
+    assert [p.message for p in dataset.problems] == [
+        "left out: labels with no image (50, such as '0')"
+    ]
+
+
+def test_bdd100k_crowds_and_its_two_sets_of_images(tmp_path):
+    frames = [
+        {"name": "a.png", "labels": bdd_labels(attributes={"crowd": True})},
+        {"name": "b.png"},
+    ]
+    files = dict.fromkeys(["100k/val/a.png", "100k/val/b.png", "10k/val/a.png"], IMAGE)
+    found = boxes_of(tmp_path, files | {"det_val.json": json.dumps(frames)})
+    assert found == {"100k/val/a.png": [("cone", 20, 10, 60, 50, True)], "100k/val/b.png": []}
+
+
+@pytest.mark.parametrize(("truth", "name"), [(False, "new"), (True, "old")])
+def test_one_of_label_studios_annotations_is_used(tmp_path, truth, name):
+    new, old = (
+        {"result": [label_studio_result(rectanglelabels=[label])], "updated_at": year}
+        for label, year in (("new", "2026"), ("old", "2025"))
+    )
+    files = SEEN | {"x.json": label_studio(new, old | {"ground_truth": truth})}
+    assert [box[0] for box in boxes_of(tmp_path, files)["a.png"]] == [name]
+
+
+@pytest.mark.parametrize(
+    "original",
+    [
+        {"a.json": labelme()},
+        {"x.xml": cvat()},
+        {"x.csv": TENSORFLOW},
+        {"labelTxt/a.txt": DOTA},
+        {"annotations/a.txt": VISDRONE},
+    ],
+)
+def test_a_conversion_is_read_in_place_of_its_original(tmp_path, original):
+    files = SEEN | {"labels/a.txt": YOLO, "classes.txt": "converted"} | original
+    assert [box[0] for box in boxes_of(tmp_path, files)["a.png"]] == ["converted"]
+
+
+def test_a_stray_file_does_not_decide_the_format(tmp_path):
+    files = {
+        f"{n}.{end}": content
+        for n in range(3)
+        for end, content in (("png", IMAGE), ("json", labelme()))
+    }
+    assert read_dataset(write(tmp_path, files | {"0.xml": voc()})).format == "labelme"
+
+
+@pytest.mark.parametrize(
+    ("name", "files"),
+    [
+        ("DOTA", {"labelTxt/a.txt": DOTA}),
+        ("DOTA", {"a.txt": DOTA.splitlines()[-1]}),
+        ("VisDrone", {"annotations/a.txt": VISDRONE}),
+        ("VIA", {"x.json": '{"a.png9": {"regions": [{"shape_attributes": {"name": "rect"}}]}}'}),
+        ("VIA", {"x.csv": "filename,file_size,region_shape_attributes,region_attributes"}),
+    ],
+)
+def test_formats_that_are_only_named(tmp_path, name, files):
+    with pytest.raises(FeddetError, match=f"these are {name} labels.*COCO JSON or YOLO"):
+        read_dataset(write(tmp_path, SEEN | files))
 
 
 def test_a_loop_of_links_is_walked_once(tmp_path):

@@ -1,5 +1,6 @@
 """Damaged label files are read or clearly refused, in a process with little memory and time."""
 
+import json
 import os
 import random
 import re
@@ -14,12 +15,37 @@ import pytest
 from feddet.data.inspection import inspect
 from feddet.data.reading import read_dataset
 from feddet.errors import FeddetError
-from tests.data.folders import GTSRB_HEADER, IMAGE, coco, kitti, voc, write
+from tests.data.folders import (
+    GTSRB_HEADER,
+    IMAGE,
+    OPEN_IMAGES_HEADER,
+    TENSORFLOW_HEADER,
+    bdd_labels,
+    coco,
+    cvat,
+    kitti,
+    label_studio,
+    labelme,
+    voc,
+    write,
+)
 
 MEMORY_BYTES = 2**30
 CPU_SECONDS = 120
 YOLO = "0 0.2 0.3 0.2 0.4\n1 0.1 0.1 0.3 0.2 0.2 0.5\n"
 YAML = "train: images\nval: [val.txt]\nnc: 2\nnames: {0: cone, 1: &x cube, 2: *x}\n"
+STUDIO = {"info": {"contributor": "Label Studio"}}
+TURNED = "<robndbox><cx>40</cx><cy>30</cy><w>20</w><h>9</h><angle>1</angle></robndbox>"
+SHAPES = (
+    '<box label="x" xtl="20" ytl="10" xbr="60" ybr="50" rotation="30"/>'
+    '<ellipse label="x" cx="40" cy="30" rx="9" ry="5"/><polygon label="x" points="1,2;9,4;5,8"/>'
+)
+TRACK = '<track label="x"><box frame="1" outside="0" xtl="2" ytl="1" xbr="6" ybr="5"/></track>'
+ELLIPSE = {"x": 20, "y": 30, "radiusX": 5, "radiusY": 9, "ellipselabels": ["x"]}
+OPEN_IMAGES = {
+    "x.csv": OPEN_IMAGES_HEADER + "a,x,/m/01,1,0.1,0.3,0.1,0.5,0\n",
+    "classes.csv": "/m/01,cone\n/m/02,cube\n",
+}
 # The first file of each is the one that is damaged.
 SEEDS = {
     "yolo": {"labels/a.txt": YOLO, "classes.txt": "cone\ncube"},
@@ -31,6 +57,23 @@ SEEDS = {
     "coco": {"instances_train.json": coco(iscrowd=0, segmentation=[[1, 2, 3, 4, 5, 6]])},
     "voc": {"annotations/a.xml": '<?xml version="1.0" encoding="utf-8"?>' + voc()},
     "gtsrb": {"GT.csv": GTSRB_HEADER + "a.png;200;100;20;10;60;50;14\n"},
+    "keypoints": {"labels/a.txt": "0 .7 .7 .2 .2 .65 .65 .75 .75\n0 .7 .7 .2 .2 0 0 .7 .7\n"},
+    "rotated coco": {"x.json": json.dumps(json.loads(coco(attributes={"rotation": 30})) | STUDIO)},
+    "rotated voc": {"a.xml": re.sub("<bndbox>.*</bndbox>", TURNED, voc())},
+    "cvat": {
+        "annotations.xml": cvat(
+            SHAPES, meta="<job><labels><label><name>x</name></label></labels></job>"
+        )
+    },
+    "cvat video": {"x.xml": f"<annotations>{TRACK}</annotations>", "frame_000001.png": IMAGE},
+    "labelme": {"a.json": labelme({"shape_type": "circle"}, {"shape_type": None, "group_id": 1})},
+    "tensorflow": {"x.csv": TENSORFLOW_HEADER + "a.png,200,100,cone,20,10,60,50\n"},
+    "open images": OPEN_IMAGES,
+    "descriptions": dict(reversed(OPEN_IMAGES.items())),
+    "label studio": {"x.json": label_studio(rotation=30)},
+    "label studio minimal": {"x.json": json.dumps([{"image": "a.png", "x": [ELLIPSE]}])},
+    "bdd100k": {"x.json": json.dumps([{"name": "a.png", "labels": bdd_labels()}])},
+    "bdd100k image": {"a.json": json.dumps({"name": "a", "frames": [{"objects": bdd_labels()}]})},
 }
 TOKENS = [
     *b'nan -inf 1e999 1e308 -1e308 1e-320 -1 0 null true [] {} "" .. / \\ & * ! , ; : < \''.split(),

@@ -4,9 +4,46 @@ import pytest
 
 from feddet.data.inspection import inspect
 from feddet.data.plan import plan_data
+from feddet.data.reading import read_dataset
+from feddet.errors import FeddetError
 from tests.data.folders import config
 
 pytestmark = pytest.mark.slow
+
+
+# The box on each image and the number of images, or the error.
+BLOCK = (40, 30, 80, 90)
+AWKWARD = {
+    "coco-boxes-in-fractions": "every bbox is within 0 to 1, and so is not in pixels",
+    "coco-names-match-no-image": "3 images are here, but no name .* shot_000.png.* frames/000.jpg",
+    "cvat-xml": (BLOCK, 3),
+    "dota-text": "these are DOTA labels",
+    "exif-upright-boxes-stored-size": ((12, 16, 48, 48), 3),
+    "image-name-with-two-suffixes": (BLOCK, 6),
+    "keypoint-rows-taken-for-polygons": ((96, 72, 128, 96), 3),
+    "keypoint-rows-with-visibility": ((96, 72, 128, 96), 3),
+    "labelme-json": (BLOCK, 3),
+    "open-images-csv": (BLOCK, 3),
+    "rotated-box-coco": ((70, 10, 90, 110), 3),
+    "rotated-box-voc": ((70, 10, 90, 110), 3),
+    "splits-get-different-class-lists": "train and val would number their classes differently",
+    "tensorflow-csv": (BLOCK, 3),
+    "training-plots-become-images": (BLOCK, 6),
+}
+
+
+@pytest.mark.parametrize("case", AWKWARD)
+def test_awkward_labels(shared_data, case):
+    path = shared_data("awkward-inputs") / case / "data"
+    if isinstance(AWKWARD[case], str):
+        with pytest.raises(FeddetError, match=AWKWARD[case]):
+            read_dataset(path).problems.raise_fatal(path)
+        return
+    corners, images = AWKWARD[case]
+    dataset = read_dataset(path)
+    found = [[(box.name, box[1:5]) for box in record.boxes] for record in dataset.records]
+    assert found == [[("crate", pytest.approx(corners))]] * images
+    assert [p.file for p in dataset.problems] == (["runs/detect"] if "plots" in case else [])
 
 
 def test_kitti_labels(shared_data):

@@ -1,6 +1,10 @@
 """Brings boxes into the pixels of the upright image, and reports each repair."""
 
 import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+from posixpath import dirname
 
 from feddet.data import limits
 from feddet.data.dataset import DONT_CARE, FRACTIONS, Box, Entry
@@ -8,6 +12,31 @@ from feddet.data.images import Header
 from feddet.data.problems import MalformedError, Problems
 
 _ROUNDING_PX = 1.0  # Tools differ by this much on where a frame ends.
+
+
+def are_fractions(boxes: Iterable[Box]) -> bool:
+    """Whether boxes that should be in pixels all start in the first pixel, and are smaller."""
+    whole = True
+    for _, left, top, right, bottom, *_ in boxes:
+        if not max(map(abs, (left, top, right - left, bottom - top))) <= 1.05:
+            return False
+        whole = whole and not any(value % 1 for value in (left, top, right, bottom))
+    return not whole
+
+
+def with_units(entries: list[Entry]) -> list[Entry]:
+    """Marks corners that are in fractions. A file of many images decides, or a folder of files."""
+    counts = Counter(entry.source for entry in entries)
+
+    def scope(entry: Entry) -> str:
+        return entry.source if counts[entry.source] > 1 else dirname(entry.source)
+
+    scopes = defaultdict(list)
+    for entry in entries:
+        if entry.size != FRACTIONS:
+            scopes[scope(entry)].append(entry)
+    found = {key for key, its in scopes.items() if are_fractions(b for e in its for b in e.boxes)}
+    return [replace(e, size=FRACTIONS) if found and scope(e) in found else e for e in entries]
 
 
 def placed_boxes(entry: Entry, header: Header | None, problems: Problems) -> list[Box]:
@@ -29,7 +58,7 @@ def placed_boxes(entry: Entry, header: Header | None, problems: Problems) -> lis
         if left > right or top > bottom:
             warn("repaired: a box with its corners swapped")
             (left, right), (top, bottom) = sorted((left, right)), sorted((top, bottom))
-        if left >= width or top >= height or right < 0 or bottom < 0:
+        if not (left < width and top < height and right >= 0 and bottom >= 0):  # or is NaN
             warn("left out: a box outside its image")
             continue
         if (overhang := max(-left, -top, right - width, bottom - height)) > 0:
@@ -62,6 +91,9 @@ def _in_pixels(entry: Entry, header: Header, problems: Problems) -> list[Box]:
     assert entry.size
     sizes = f"{entry.image} is {width}×{height}, not {entry.size[0]:g}×{entry.size[1]:g}"
     if entry.size == (height, width) and orientation >= 5:
+        # Some tools declare the stored size and draw upright. Boxes that fit only so show it.
+        if _fit(entry.boxes, width, height) and not _fit(entry.boxes, height, width):
+            return entry.boxes
         problems.warn(entry.source, "repaired: boxes turned with their image's EXIF", sizes)
         return [_turned(box, header) for box in entry.boxes]
     x, y = width / entry.size[0], height / entry.size[1]
@@ -73,6 +105,10 @@ def _in_pixels(entry: Entry, header: Header, problems: Problems) -> list[Box]:
         Box(name, left * x, top * y, right * x, bottom * y, line, ignored)
         for name, left, top, right, bottom, line, ignored in entry.boxes
     ]
+
+
+def _fit(boxes: list[Box], width: int, height: int) -> bool:
+    return all(max(box.right - width, box.bottom - height) <= _ROUNDING_PX for box in boxes)
 
 
 def _turned(box: Box, header: Header) -> Box:

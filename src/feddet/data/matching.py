@@ -24,18 +24,16 @@ def parts_of(path: str) -> list[str]:
 
 
 def key_of(path: str) -> Key:
-    """Equal for `train/images/A.JPG` and `train/labels/a`."""
+    """Equal for `train/images/A` and `train/labels/a`."""
     *folders, name = parts_of(path) or [""]
-    stem, suffix = splitext(name)
-    named = (folder for folder in folders if not KIND_FOLDERS.fullmatch(folder))
-    return (*named, stem if suffix in IMAGE_SUFFIXES else name)
+    return (*(folder for folder in folders if not KIND_FOLDERS.fullmatch(folder)), name)
 
 
 class ImageIndex:
     def __init__(self, images: Iterable[str]) -> None:
         self._by_key: dict[Key, list[str]] = defaultdict(list)
         for image in images:
-            self._by_key[key_of(image)].append(image)
+            self._by_key[key_of(splitext(image)[0])].append(image)
 
     @cached_property
     def _by_tail(self) -> dict[Key, list[str]]:
@@ -46,19 +44,42 @@ class ImageIndex:
         return by_tail
 
     def at(self, path: str) -> list[str]:
-        """The images in the place that mirrors `path`."""
-        return self._by_key.get(key_of(path), [])
+        """The images in the place that mirrors `path`, which may lack its suffix."""
+        return _look_up(self._by_key, key_of(path))
 
     def like(self, path: str) -> list[str]:
         """The images whose paths share the longest ending with `path`."""
-        key = key_of(path)
-        tails = (self._by_tail.get(key[start:]) for start in range(len(key)))
+        return self._longest_ending(key_of(path), is_stem=False)
+
+    def beside(self, file: str) -> list[str]:
+        """The images in the place that mirrors the label file `file`."""
+        return _look_up(self._by_key, key_of(splitext(file)[0]), is_stem=True)
+
+    def namesakes(self, file: str) -> list[str]:
+        """The images whose paths share the longest ending with the label file `file`."""
+        return self._longest_ending(key_of(splitext(file)[0]), is_stem=True)
+
+    def _longest_ending(self, key: Key, *, is_stem: bool) -> list[str]:
+        tails = (_look_up(self._by_tail, key[start:], is_stem=is_stem) for start in range(len(key)))
         return next(filter(None, tails), [])
 
     def find(self, written: str, source: str) -> str | None:
         """The image that the file `source` calls `written`."""
         found = self.at(f"{dirname(source)}/{written}") or self.like(written)
         return nearest(found, written, source)
+
+
+def _look_up(images: dict[Key, list[str]], key: Key, *, is_stem: bool = False) -> list[str]:
+    """`a.png` may be the stem of a.png.jpg, or name a.png, or name what is now a.jpg.
+
+    A label file's stem is first taken for a stem, and a written name first for a whole name.
+    """
+    as_stem = images.get(key, [])
+    if "." not in key[-1] or (as_stem and is_stem):
+        return as_stem
+    stem, suffix = splitext(key[-1])
+    as_name = images.get((*key[:-1], stem), []) if suffix in IMAGE_SUFFIXES else []
+    return as_name if not as_stem or suffix in map(suffix_of, as_name) else as_stem
 
 
 def nearest(images: list[str], written: str, source: str) -> str | None:

@@ -1,39 +1,22 @@
 """A path to a Dataset: recognizes the format, then checks the labels against the images."""
 
 import re
-from collections.abc import Iterable
 from pathlib import Path
-from typing import Protocol
 
 from feddet.data import limits
-from feddet.data.dataset import DONT_CARE, Dataset, Entry, Labels, Record
-from feddet.data.formats import coco, gtsrb, kitti, voc, yolo
+from feddet.data.dataset import DONT_CARE, Dataset, Entry, Record
+from feddet.data.formats import tables
+from feddet.data.formats.recognition import read_labels
 from feddet.data.formats.sidecars import NO_IMAGE
 from feddet.data.formats.yolo_names import YAML_SUFFIXES, root_of
-from feddet.data.geometry import placed_boxes
+from feddet.data.geometry import placed_boxes, with_units
 from feddet.data.images import UnreadableImageError, read_header
-from feddet.data.matching import LABEL_FOLDERS, ImageIndex
+from feddet.data.matching import LABEL_FOLDERS
 from feddet.data.problems import Problems, listed, quoted
 from feddet.data.splits import find_splits
 from feddet.data.tree import Tree
 from feddet.errors import FeddetError
 
-
-class Format(Protocol):
-    def label_files(self, tree: Tree, images: ImageIndex) -> list[str]:
-        """The files that are in this format, if any."""
-
-    def read(self, tree: Tree, images: ImageIndex, files: list[str]) -> Labels: ...
-
-
-# KITTI comes before YOLO, which takes any text files that have images.
-FORMATS: dict[str, Format] = {
-    "coco": coco,
-    "gtsrb": gtsrb,
-    "voc": voc,
-    "kitti": kitti,
-    "yolo": yolo,
-}
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 # Roboflow's augmented copies of one photograph.
 _ROBOFLOW_COPY = re.compile(r"([^/]+)\.rf\.[0-9a-f]{32}\.\w+$")
@@ -42,10 +25,8 @@ _ROBOFLOW_COPY = re.compile(r"([^/]+)\.rf\.[0-9a-f]{32}\.\w+$")
 def read_dataset(path: Path) -> Dataset:
     """Faults in the files are returned in `problems`. Only a path with no data set raises."""
     tree = _tree_at(path.expanduser())
-    images = ImageIndex(tree.images)
-    name, files = _recognize(tree, images)
-    labels = FORMATS[name].read(tree, images, files)
-    records = _records(tree, labels.entries)
+    name, labels = read_labels(tree)
+    records = _records(tree, with_units(labels.entries))
     classes = _classes(labels.classes, records, tree.problems)
     splits = find_splits(tree, {record.image for record in records}, labels.splits)
     return Dataset(tree.root, name, classes, records, splits, tree.problems)
@@ -58,41 +39,16 @@ def _tree_at(path: Path) -> Tree:
         raise FeddetError(f"{path}: no such folder; give the folder that holds images and labels")
     if path.suffix.lower() in YAML_SUFFIXES:
         root = root_of(path)
-    elif path.suffix.lower() == ".json":
+    elif path.suffix.lower() in (".json", ".xml", *tables.SUFFIXES):
         folder = path.absolute().parent
         root = folder.parent if LABEL_FOLDERS.fullmatch(folder.name.casefold()) else folder
     else:
         raise FeddetError(
-            f"{path} is a file; give a folder (unpack an archive), a data.yaml or a COCO .json"
+            f"{path} is a file; give a folder (unpack an archive), a data.yaml, or the JSON, XML "
+            "or CSV file that labels the images"
         )
     path, root = path.absolute(), root.absolute()
     return Tree(root, Problems(), str(path.relative_to(root) if root in path.parents else path))
-
-
-def _recognize(tree: Tree, images: ImageIndex) -> tuple[str, list[str]]:
-    names: Iterable[str] = FORMATS
-    if tree.chosen:
-        names = ["coco" if tree.chosen.lower().endswith(".json") else "yolo"]
-    found: dict[str, list[str]] = {}
-    for name in names:
-        if (name != "yolo" or "kitti" not in found) and (
-            files := FORMATS[name].label_files(tree, images)
-        ):
-            found[name] = files
-    if not found:
-        tree.problems.raise_fatal(tree.root)
-        raise FeddetError(
-            f"{tree.root}: found {len(tree.images):,} images and no labels that feddet reads; "
-            "export them as YOLO, COCO JSON, Pascal VOC, KITTI or GTSRB, in UTF-8. A site that has "
-            "none can label itself (self_labelling.clients, or `feddet join --unlabelled`)"
-        )
-    # One stray XML file does not make a VOC data set, but one COCO file labels many images.
-    best = max(found, key=lambda name: (name in ("coco", "gtsrb"), len(found[name])))
-    for name, files in found.items():
-        if name != best:
-            kind = f"not used: {len(files):,} files of {name} labels in a {best} data set"
-            tree.problems.warn(files[0], kind)
-    return best, found[best]
 
 
 def _records(tree: Tree, entries: list[Entry]) -> list[Record]:
@@ -117,6 +73,14 @@ def _records(tree: Tree, entries: list[Entry]) -> list[Record]:
 
 
 def _why_empty(tree: Tree, entries: list[Entry]) -> str:
+    named = [entry.image for entry in entries[:1]]
+    named += [problem.file for problem in tree.problems if problem.kind == NO_IMAGE]
+    if named and tree.images:
+        return (
+            f"{len(tree.images):,} images are here, but no name matches: there are labels for "
+            f"{named[0]}, and the first image is {tree.images[0]}; restore the images' names, or "
+            "give the folder that holds the right ones"
+        )
     if not entries:
         return f"none of the {len(tree.images):,} images has labels; export them again"
     return (

@@ -3,9 +3,10 @@
 import re
 from collections import defaultdict
 from functools import cache
-from posixpath import dirname, splitext
+from posixpath import dirname
 
 from feddet.data import limits
+from feddet.data.dataset import Entry, Labels
 from feddet.data.matching import ImageIndex, nearest, parts_of
 from feddet.data.problems import quoted
 from feddet.data.tree import Tree, stem_of
@@ -40,6 +41,16 @@ def role_of(name: str) -> str | None:
 def split_of_folder(folder: str) -> str | None:
     names = map(canonical, reversed(parts_of(folder)))
     return next((name for name in names if name in _ROLES), None)
+
+
+def split_of_file(file: str) -> str | None:
+    """For a file that labels many images, such as `det_val.json` or `train/_annotations.csv`."""
+    return role_of(stem_of(file)) or split_of_folder(dirname(file))
+
+
+def declare_split(labels: Labels, split: str | None, entries: list[Entry]) -> None:
+    if split:
+        labels.splits.setdefault(split, set()).update(entry.image for entry in entries)
 
 
 def is_list(file: str) -> bool:
@@ -83,7 +94,7 @@ def _from_lists(tree: Tree, images: set[str]) -> dict[str, set[str]]:
     index = ImageIndex(sorted(images) if lists else ())
     splits: dict[str, set[str]] = defaultdict(set)
     for file in lists:
-        if not index.at(splitext(file)[0]):  # test.txt may be the labels of test.jpg
+        if not index.beside(file):  # test.txt may be the labels of test.jpg
             splits[canonical(stem_of(file))] |= read_list(tree, file, index)
     # KITTI's test.txt lists the unlabelled frames in testing/, which have the same names.
     both = splits["test"] & (splits["train"] | splits["val"])

@@ -1,8 +1,13 @@
 """The files of a data set, listed once. Paths are POSIX strings, relative to its folder."""
 
 import os
+import re
+import sys
+from codecs import BOM_UTF8
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from io import BufferedReader, TextIOWrapper
 from pathlib import Path
 from posixpath import basename, splitext
 
@@ -14,7 +19,15 @@ IMAGE_SUFFIXES = frozenset(
     for family in ("jpg jpeg jpe jfif mpo jp2", "png bmp gif tif tiff", "ppm pgm pnm webp avif")
     for suffix in family.split()
 ) | {".heic", ".heif"}  # not decoded, but better refused by name than passed over
+_NOT_UTF8 = "not UTF-8 text; save it as UTF-8"
 _SYSTEM_NAMES = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "lost+found"}
+# Training tools write plots and predictions, which look like images and labels.
+_OUTPUT_FOLDER = re.compile(
+    r"(^|/)(runs/(detect|segment|pose|obb|classify|(train|val|test)(-seg)?/exp\d*)"
+    r"|wandb|mlruns|mlartifacts|lightning_logs|work_dirs|yolox_outputs|site-packages|node_modules)/$"
+)
+_OUTPUT_FILE = re.compile(r"(train_batch0|val_batch0_pred)\.jpg|events\.out\.tfevents\..*")
+_MOST_OUTPUTS = 60
 
 
 def is_hidden(name: str) -> bool:
@@ -29,6 +42,15 @@ def stem_of(file: str) -> str:
     return splitext(basename(file))[0]
 
 
+def _is_output(folder: str, entries: list[os.DirEntry[str]]) -> bool:
+    """By its path, or by its files if it has few, and no subfolder that could hold data."""
+    return bool(_OUTPUT_FOLDER.search(folder.casefold())) or (
+        any(_OUTPUT_FILE.fullmatch(entry.name) for entry in entries)
+        and all(entry.name in ("weights", "labels") for entry in entries if entry.is_dir())
+        and len(entries) <= _MOST_OUTPUTS
+    )
+
+
 class Tree:
     def __init__(self, root: Path, problems: Problems, chosen: str | None = None) -> None:
         """`chosen` is the label file that the user named, which hides others of its type."""
@@ -40,22 +62,50 @@ class Tree:
             suffix = suffix_of(file)
             (self.images if suffix in IMAGE_SUFFIXES else self._by_suffix[suffix]).append(file)
         self.chosen = chosen
+        self.not_chosen: list[str] = []
         if chosen:
+            self.not_chosen = [file for file in self.files(suffix_of(chosen)) if file != chosen]
             self._by_suffix[suffix_of(chosen)] = [chosen]
 
     def files(self, *suffixes: str) -> list[str]:
         return [file for suffix in suffixes for file in self._by_suffix.get(suffix, ())]
 
-    def bytes(self, file: str, limit: int) -> bytes:
+    def forget(self, files: set[str]) -> None:
+        for suffix in set(map(suffix_of, files)):
+            self._by_suffix[suffix] = [file for file in self.files(suffix) if file not in files]
+
+    def start_of(self, file: str, length: int) -> bytes:
+        """To tell a file's format by. Whoever reads the file reports why it cannot be read."""
+        with suppress(MalformedError), self._opened(file, sys.maxsize) as (stream, size):
+            return stream.read(min(length, size)).removeprefix(BOM_UTF8)
+        return b""
+
+    def streamed(self, file: str, limit: int) -> Iterator[str]:
+        """The lines of a file that may be too large to hold."""
+        with self._opened(file, limit) as (stream, _), TextIOWrapper(stream, "utf-8-sig") as text:
+            try:
+                while line := text.readline(limits.MIB):
+                    if len(line) == limits.MIB:
+                        raise MalformedError("has a line longer than the limit of 1 MiB")
+                    yield line
+            except UnicodeDecodeError as error:
+                raise MalformedError(_NOT_UTF8) from error
+
+    @contextmanager
+    def _opened(self, file: str, limit: int) -> Iterator[tuple[BufferedReader, int]]:
         try:
             with open(os.path.join(self.root, file), "rb") as stream:  # noqa: PTH118, PTH123
-                if os.fstat(stream.fileno()).st_size > limit:
+                if (size := os.fstat(stream.fileno()).st_size) > limit:
                     raise MalformedError(
                         f"larger than the limit of {limit // limits.MIB:,} MiB; split or remove it"
                     )
-                return stream.read()
+                yield stream, size
         except OSError as error:
             raise MalformedError(f"cannot be read ({error.strerror})") from error
+
+    def bytes(self, file: str, limit: int) -> bytes:
+        with self._opened(file, limit) as (stream, _):
+            return stream.read()
 
     def text(self, file: str, limit: int) -> str:
         content = self.bytes(file, limit)
@@ -63,7 +113,7 @@ class Tree:
             return content.decode("utf-8-sig")
         except UnicodeDecodeError as error:
             line = content.count(b"\n", 0, error.start) + 1
-            raise MalformedError("not UTF-8 text; save it as UTF-8", line) from error
+            raise MalformedError(_NOT_UTF8, line) from error
 
     def lines(self, file: str, limit: int) -> Iterator[tuple[int, str]]:
         """The numbered lines that are not blank."""
@@ -75,6 +125,9 @@ class Tree:
         try:
             with os.scandir(self.root / folder) as scan:
                 entries = sorted(scan, key=lambda entry: entry.name)
+            if folder and _is_output(folder, entries):
+                self.problems.warn(folder[:-1], "left out: a folder that a training tool wrote")
+                return
             for entry in entries:
                 if is_hidden(entry.name):
                     continue

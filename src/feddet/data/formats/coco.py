@@ -1,32 +1,26 @@
 """COCO JSON, as COCO, CVAT, Roboflow and Label Studio write it."""
 
-import json
 import re
 from contextlib import suppress
 from dataclasses import dataclass
 from posixpath import dirname
 from typing import Annotated
 
-from pydantic import (
-    ConfigDict,
-    FailFast,
-    Field,
-    FiniteFloat,
-    StringConstraints,
-    TypeAdapter,
-    ValidationError,
-    with_config,
-)
+from pydantic import Field, FiniteFloat, TypeAdapter, with_config
 
 from feddet.data import limits
 from feddet.data.dataset import Box, Entry, Labels
+from feddet.data.formats import shapes
+from feddet.data.formats.documents import NUMBERS_AS_NAMES, Many, Name, parse_json, validated
+from feddet.data.formats.label_studio import Uploads
+from feddet.data.geometry import are_fractions
+from feddet.data.images import UnreadableImageError, read_header
 from feddet.data.matching import ImageIndex
 from feddet.data.problems import MalformedError, quoted
-from feddet.data.splits import canonical, role_of, split_of_folder
+from feddet.data.splits import canonical, declare_split, role_of, split_of_folder
 from feddet.data.tree import Tree, stem_of
 
 Id = Annotated[int | str, Field(union_mode="left_to_right")]  # so that "7" is 7
-Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 _USUAL_NAME = re.compile(r"instances_.*|.*\.coco")
 _OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "image_info_")
 
@@ -43,9 +37,10 @@ class _Image:
 class _Annotation:
     image_id: Id
     category_id: Id
-    bbox: Annotated[list[FiniteFloat], Field(max_length=4)] | None = None
+    bbox: Annotated[list[FiniteFloat], Field(max_length=5)] | None = None
     iscrowd: bool | None = None
     segmentation: object = None
+    attributes: object = None
 
 
 @dataclass(slots=True)
@@ -55,60 +50,49 @@ class _Category:
     supercategory: object = None
 
 
-@with_config(ConfigDict(coerce_numbers_to_str=True))
+@with_config(NUMBERS_AS_NAMES)
 @dataclass(slots=True)
 class _Document:
-    images: Annotated[list[_Image], FailFast()]
-    annotations: Annotated[list[_Annotation], FailFast()]
-    categories: Annotated[list[_Category], FailFast()]
+    images: Many[_Image]
+    annotations: Many[_Annotation]
+    categories: Many[_Category]
+    info: object = None
 
 
 _DOCUMENT = TypeAdapter(_Document)
 _POLYGONS = TypeAdapter(list[Annotated[list[FiniteFloat], Field(min_length=4)]])
+_ANGLE = TypeAdapter(FiniteFloat)
 
 
 def label_files(tree: Tree, images: ImageIndex) -> list[str]:
-    def is_coco(file: str) -> bool:
-        if _USUAL_NAME.fullmatch(stem_of(file)):  # even if a failed export left it empty
-            return True
-        try:
-            content = tree.bytes(file, limits.INDEX_BYTES)
-        except MalformedError:
-            return True  # so that reading it reports why
-        return b'"images"' in content and (b'"file_name"' in content or b'"bbox"' in content)
-
-    if tree.chosen:
-        return [tree.chosen]
     files = (file for file in tree.files(".json") if not stem_of(file).startswith(_OTHER_TASKS))
-    return list(filter(is_coco, files))
+    return [file for file in files if is_coco(tree, file)]
+
+
+def is_coco(tree: Tree, file: str) -> bool:
+    if _USUAL_NAME.fullmatch(stem_of(file)):  # even if a failed export left it empty
+        return True
+    try:
+        content = tree.bytes(file, limits.INDEX_BYTES)
+    except MalformedError:
+        return True  # so that reading it reports why
+    is_list = content[:64].lstrip().startswith(b"[")  # Label Studio's tasks may use these words.
+    marks = b'"images"' in content and (b'"file_name"' in content or b'"bbox"' in content)
+    return marks and not is_list
 
 
 def read(tree: Tree, images: ImageIndex, files: list[str]) -> Labels:
     labels = Labels()
     for file in files:
         with tree.problems.reading(file):
-            document = _parse(tree.text(file, limits.INDEX_BYTES))
+            parsed = parse_json(tree.text(file, limits.INDEX_BYTES))
+            document = validated(parsed, _DOCUMENT, "COCO detection labels")
+            del parsed  # It is several times the size of the file.
             entries = _entries(tree, images, file, document)
             labels.entries += entries
             labels.classes += _classes(document)
-            if split := _split(file):
-                labels.splits.setdefault(split, set()).update(entry.image for entry in entries)
+            declare_split(labels, _split(file), entries)
     return labels
-
-
-def _parse(text: str) -> _Document:
-    try:
-        return _DOCUMENT.validate_python(json.loads(text))
-    except json.JSONDecodeError as error:
-        message = f"not valid JSON ({error.msg}, column {error.colno})"
-        raise MalformedError(message, error.lineno) from error
-    except ValidationError as error:
-        fault = error.errors()[0]
-        where = "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in fault["loc"][:3])
-        message = f"{where[1:]}: {fault['msg']}" if where else "it holds no JSON object"
-        raise MalformedError(f"not COCO detection labels; {message}") from error
-    except (RecursionError, ValueError) as error:
-        raise MalformedError("not valid JSON (too deep, or a number too long)") from error
 
 
 def _entries(tree: Tree, images: ImageIndex, file: str, document: _Document) -> list[Entry]:
@@ -118,6 +102,12 @@ def _entries(tree: Tree, images: ImageIndex, file: str, document: _Document) -> 
         raise MalformedError("two images have one id; give each its own")
     if any(names[category.id] != category.name for category in document.categories):
         raise MalformedError("two categories have one id; give each its own")
+    uploads = Uploads(tree, images) if _is_label_studios(document) else None
+    paths = {}
+    for image in document.images:
+        with tree.problems.reading(file):
+            paths[image.id] = (uploads or images).find(image.file_name, file) or image.file_name
+    stretches = _turn_upright(tree, document, paths) if uploads else {}
     for index, annotation in enumerate(document.annotations):
         where = f"annotations[{index}]"
         if annotation.image_id not in boxes:
@@ -126,29 +116,72 @@ def _entries(tree: Tree, images: ImageIndex, file: str, document: _Document) -> 
             id_ = quoted(annotation.category_id)
             tree.problems.refuse(file, f"{where}: category_id {id_} is not in `categories`")
         elif corners := _corners(annotation):
+            if annotation.segmentation and (stretch := stretches.get(annotation.image_id)):
+                left, top, right, bottom = corners
+                corners = left * stretch, top / stretch, right * stretch, bottom / stretch
             boxes[annotation.image_id].append(Box(name, *corners, None, bool(annotation.iscrowd)))
+        elif len(annotation.bbox or ()) == 5:
+            advice = "tools differ on its origin and its angle's unit, so add the box's polygon"
+            raise MalformedError(f"{where}: a bbox of five numbers is a rotated box; {advice}")
         else:
             tree.problems.refuse(file, f"{where}: needs a bbox [x, y, width, height] or a polygon")
-    entries = []
+    if are_fractions(box for found in boxes.values() for box in found):
+        # They are not scaled here, since those who write fractions often write YOLO's centres.
+        raise MalformedError(
+            "every bbox is within 0 to 1, and so is not in pixels; "
+            "write each as [left, top, width, height] in pixels"
+        )
+    return [
+        Entry(file, paths[image.id], boxes[image.id], _size(image))
+        for image in document.images
+        if image.id in paths
+    ]
+
+
+def _size(image: _Image) -> tuple[float, float] | None:
+    return (image.width, image.height) if image.width and image.height else None
+
+
+def _is_label_studios(document: _Document) -> bool:
+    return isinstance(document.info, dict) and document.info.get("contributor") == "Label Studio"
+
+
+def _turn_upright(tree: Tree, document: _Document, paths: dict[Id, str]) -> dict[Id, float]:
+    """Label Studio declares a photo's stored size, but its boxes are in the upright frame.
+
+    This corrects the size. Polygons were scaled by the wrong one, so it also returns the factor
+    by which each such image's polygons must be widened, and flattened.
+    """
+    stretches = {}
     for image in document.images:
-        with tree.problems.reading(file):
-            path = images.find(image.file_name, file) or image.file_name
-            size = (image.width, image.height) if image.width and image.height else None
-            entries.append(Entry(file, path, boxes[image.id], size))
-    return entries
+        with suppress(UnreadableImageError):  # reported when the image is checked
+            if image.width and image.height and image.id in paths:
+                header = read_header(tree.root / paths[image.id])
+                is_stored = (image.width - image.height) * (header.width - header.height) < 0
+                if header.orientation >= 5 and is_stored:
+                    image.width, image.height = image.height, image.width
+                    stretches[image.id] = image.width / image.height
+    return stretches
 
 
-def _corners(annotation: _Annotation) -> tuple[float, float, float, float] | None:
+def _corners(annotation: _Annotation) -> shapes.Corners | None:
     match annotation.bbox:
         case [x, y, width, height]:
-            return x, y, x + width, y + height
-        case None | []:
+            return shapes.rotated((x, y, x + width, y + height), _degrees(annotation))
+        case None | [] | [_, _, _, _, _]:
             with suppress(ValueError):
                 polygons = _POLYGONS.validate_python(annotation.segmentation)
                 xs = [x for polygon in polygons for x in polygon[::2]]
-                ys = [y for polygon in polygons for y in polygon[1::2]]
-                return min(xs), min(ys), max(xs), max(ys)
+                return shapes.around(xs, [y for polygon in polygons for y in polygon[1::2]])
     return None
+
+
+def _degrees(annotation: _Annotation) -> float:
+    """CVAT's rotation of a box. The bbox of a polygon or a mask is already around it."""
+    if isinstance(annotation.attributes, dict) and not annotation.segmentation:
+        with suppress(ValueError):  # A user's own attribute of that name may be a word.
+            return _ANGLE.validate_python(annotation.attributes.get("rotation", 0))
+    return 0
 
 
 def _classes(document: _Document) -> list[str]:

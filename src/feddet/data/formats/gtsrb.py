@@ -1,14 +1,11 @@
 """The German Traffic Sign Recognition Benchmark, in its original layout and in Kaggle's."""
 
-import csv
 import re
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import suppress
 
-from feddet.data import limits
 from feddet.data.dataset import Box, Entry, Labels
-from feddet.data.formats.sidecars import numbers, whole_number
+from feddet.data.formats.sidecars import Faults, numbers, whole_number
+from feddet.data.formats.tables import SUFFIXES, Table
 from feddet.data.matching import ImageIndex
 from feddet.data.problems import MalformedError
 from feddet.data.tree import Tree
@@ -25,17 +22,16 @@ CLASSES = (
     *("end-no-overtaking", "end-no-truck-overtaking"),
 )
 _NUMBERS = ("width", "height", "roix1", "roiy1", "roix2", "roiy2")
+_COLUMNS = ("filename", "classid", *_NUMBERS)
+_TABLE = Table({column: column for column in _COLUMNS} | {"path": "filename"}, marks={"roix1"})
 # The frames of one physical sign: 00007/00012_00029.ppm, or Kaggle's 7/00007_00012_00029.png.
 _TRACK = re.compile(r"(.*\d{5})_\d{5}\.\w+")
 
 
 def label_files(tree: Tree, images: ImageIndex) -> list[str]:
     """The official test images come with a CSV that has no classes, beside the one that has."""
-    heads = {}
-    for file in tree.files(".csv"):
-        with suppress(MalformedError):
-            heads[file] = _plain(tree.bytes(file, limits.INDEX_BYTES)[:4096].decode("latin-1"))
-    files = [file for file, head in heads.items() if "roix1" in head]
+    heads = {file: _TABLE.columns(tree, file) for file in tree.files(*SUFFIXES)}
+    files = [file for file, head in heads.items() if head]
     return [file for file in files if "classid" in heads[file]] or files
 
 
@@ -43,45 +39,19 @@ def read(tree: Tree, images: ImageIndex, files: list[str]) -> Labels:
     labels = Labels(classes=list(CLASSES))
     for file in files:
         boxes = defaultdict(list)
+        faults = Faults(tree, file)
         with tree.problems.reading(file):
-            for line, row in _rows(tree, file):
+            for line, row in _TABLE.rows(tree, file, set(_COLUMNS)):
                 try:
                     image, size, box = _parse(row, line)
                     boxes[images.find(image, file) or image, size].append(box)
                 except MalformedError as error:
-                    tree.problems.refuse(file, str(error), line)
+                    faults.add(error, line)
         for (image, size), found in boxes.items():
             track = _TRACK.fullmatch(image)
             known_size = size if all(size) else None
             labels.entries.append(Entry(file, image, found, known_size, track and track[1]))
     return labels
-
-
-def _rows(tree: Tree, file: str) -> Iterator[tuple[int, dict[str, str]]]:
-    columns: list[str] = []
-    delimiter = ","
-    for number, line in tree.lines(file, limits.INDEX_BYTES):
-        if not columns:
-            if "roix1" not in _plain(line):
-                continue  # a title, or a spreadsheet's `sep=`
-            delimiter = max(";,\t|", key=line.count)
-        try:
-            [cells] = csv.reader([line], delimiter=delimiter, skipinitialspace=True)
-        except csv.Error as error:
-            raise MalformedError(f"not valid CSV ({error})", number) from error
-        cells = [cell.strip() for cell in cells]
-        if not columns:
-            columns = [_plain(cell).replace("path", "filename") for cell in cells]
-            if missing := {"filename", "classid", *_NUMBERS}.difference(columns):
-                raise MalformedError(f"the header lacks {', '.join(sorted(missing))}", number)
-        elif any(cells[len(columns) :]):
-            raise MalformedError(f"{len(cells)} cells under a header of {len(columns)}", number)
-        elif any(cells):
-            yield number, defaultdict(str, zip(columns, cells, strict=False))
-
-
-def _plain(heading: str) -> str:
-    return re.sub(r"[^a-z0-9]", "", heading.casefold())
 
 
 def _parse(row: dict[str, str], line: int) -> tuple[str, tuple[float, float], Box]:

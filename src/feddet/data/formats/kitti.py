@@ -14,7 +14,6 @@ from feddet.data.tree import Tree, stem_of
 
 _FIELDS = (15, 16)  # the last, a score, is optional
 _TRACKING_FIELDS = (17, 18)  # frame and track come first
-_FILES_TO_SNIFF = 25
 
 
 def label_files(tree: Tree, images: ImageIndex) -> list[str]:
@@ -26,7 +25,7 @@ def label_files(tree: Tree, images: ImageIndex) -> list[str]:
     rows = filter(None, (_first_row(tree, file) for file in files))
     votes = [
         _is_tracking(row) or (len(row) >= 8 and _is_word(row[0]))
-        for row, _ in zip(rows, range(_FILES_TO_SNIFF), strict=False)
+        for row, _ in zip(rows, range(limits.FILES_TO_SNIFF), strict=False)
     ]
     in_kitti_folder = "label_2/" in files[0].casefold() and not any(
         tree.files(".yaml", ".yml", ".names")

@@ -13,7 +13,36 @@ from feddet.data.tree import Tree, stem_of
 
 NO_IMAGE = "left out: labels with no image"
 _NOT_LABELS = ("readme", "license", "licence", "classes", "predefined_classes", "_darknet")
-_FAULTS_PER_FILE = 20
+
+
+class Faults:
+    """Reports a file's faulty lines or items, and gives up on the file after too many."""
+
+    def __init__(self, tree: Tree, file: str) -> None:
+        self._problems, self._file, self._count = tree.problems, file, 0
+
+    def add(self, error: MalformedError, line: int | None = None) -> None:
+        self._problems.refuse(self._file, str(error), line)
+        self._count += 1
+        if self._count >= limits.FAULTS_PER_FILE:
+            raise MalformedError(f"not read past {self._count} faults", line)
+
+
+class OwnImages:
+    """Pairs label files with their images, where each file also writes its image's name."""
+
+    def __init__(self, images: ImageIndex, files: list[str]) -> None:
+        self._images = images
+        self._mirrors = {dirname(file) for file in files if images.beside(file)}
+
+    def of(self, file: str, written: str) -> str:
+        """People rename an image and its labels together, and the written name goes stale."""
+        name, path, images = splitext(file)[0], f"{dirname(file)}/{written}", self._images
+        if dirname(file) in self._mirrors:
+            found = images.beside(file) or images.at(path)
+        else:
+            found = images.namesakes(file) or images.like(path)
+        return nearest(found, written or name, file) or name
 
 
 def text_labels(tree: Tree, images: ImageIndex) -> list[str]:
@@ -21,7 +50,7 @@ def text_labels(tree: Tree, images: ImageIndex) -> list[str]:
     files = [
         file
         for file in tree.files(".txt")
-        if images.at(splitext(file)[0])
+        if images.beside(file)
         or not (stem_of(file).casefold().startswith(_NOT_LABELS) or is_list(file))
     ]
     named = {
@@ -29,22 +58,22 @@ def text_labels(tree: Tree, images: ImageIndex) -> list[str]:
         for folder in set(map(dirname, files))
         if any(map(LABEL_FOLDERS.fullmatch, parts_of(folder)))
     }
-    folders = named or {dirname(file) for file in files if images.like(splitext(file)[0])}
+    folders = named or {dirname(file) for file in files if images.namesakes(file)}
     # KITTI's calib/ is neither named for labels nor beside its images.
-    folders |= {dirname(file) for file in files if images.at(splitext(file)[0])}
+    folders |= {dirname(file) for file in files if images.beside(file)}
     return [file for file in files if dirname(file) in folders or not (folders or tree.images)]
 
 
 def paired(tree: Tree, images: ImageIndex, files: list[str]) -> Iterator[tuple[str, str]]:
     """Each label file and its image. With no images at all, the labels can still be counted."""
-    beside = {file: images.at(splitext(file)[0]) for file in files}
+    beside = {file: images.beside(file) for file in files}
     # Where a folder mirrors a folder of images, a namesake in another one is a different image.
     mirrors = {dirname(file) for file, found in beside.items() if found}
     taken = {image for found in beside.values() for image in found}
     for file, found in beside.items():
         name = splitext(file)[0]
         if dirname(file) not in mirrors:
-            found = [image for image in images.like(name) if image not in taken]
+            found = [image for image in images.namesakes(file) if image not in taken]
         image = None
         with tree.problems.reading(file):
             if not (image := nearest(found, name, file) if tree.images else name):
@@ -55,7 +84,7 @@ def paired(tree: Tree, images: ImageIndex, files: list[str]) -> Iterator[tuple[s
 
 def read_rows(tree: Tree, file: str, parse: Callable[[list[str], int], Box]) -> list[Box]:
     boxes: list[Box] = []
-    faults = 0
+    faults = Faults(tree, file)
     with tree.problems.reading(file):
         for number, line in tree.lines(file, limits.LABEL_BYTES):
             if line.startswith("#"):
@@ -63,10 +92,7 @@ def read_rows(tree: Tree, file: str, parse: Callable[[list[str], int], Box]) -> 
             try:
                 boxes.append(parse(line.split(), number))
             except MalformedError as error:
-                tree.problems.refuse(file, str(error), number)
-                faults += 1
-            if faults == _FAULTS_PER_FILE:
-                raise MalformedError(f"not read past {faults} faulty lines", number)
+                faults.add(error, number)
             if len(boxes) > limits.BOXES_PER_IMAGE:
                 break  # refused with the image
     return boxes
@@ -81,6 +107,12 @@ def numbers(fields: Sequence[str]) -> list[float]:
         pass
     hint = "; write decimals with a point" if any("," in field for field in fields) else ""
     raise MalformedError(f"expected numbers, found {quoted(' '.join(fields))}{hint}")
+
+
+def declared_size(width: str, height: str) -> tuple[float, float] | None:
+    """Tools write 0, or nothing, for an image whose size they could not tell."""
+    across, down = numbers([width or "0", height or "0"])
+    return (across, down) if across and down else None
 
 
 def whole_number(field: str, what: str) -> int:

@@ -1,16 +1,22 @@
 """YOLO: a text file for each image, with a class id and fractions of the image's size."""
 
+import re
 import sys
 from bisect import bisect
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import cache, partial
+from itertools import islice
 from posixpath import dirname
 
+from feddet.data import limits
 from feddet.data.dataset import FRACTIONS, Box, Entry, Labels
+from feddet.data.formats import shapes
+from feddet.data.formats.keypoints import Row, Rows, kind_of
 from feddet.data.formats.sidecars import numbers, paired, read_rows, text_labels, whole_number
-from feddet.data.formats.yolo_names import Names, find_names
-from feddet.data.matching import ImageIndex, parts_of
+from feddet.data.formats.yolo_names import Names, find_names, names_of_folders
+from feddet.data.matching import ImageIndex, Key, key_of, parts_of
 from feddet.data.problems import MalformedError, listed, quoted
 from feddet.data.splits import canonical, read_list, split_of_folder
 from feddet.data.tree import Tree, suffix_of
@@ -18,6 +24,11 @@ from feddet.data.tree import Tree, suffix_of
 # Past this, a coordinate is not a box slightly outside the frame but one in other units.
 _LARGEST_FRACTION = 1.5
 _DEEPEST = 16  # folders of a written path
+_ROWS_TO_SNIFF = 500
+_EMPTY_FOLDER = re.compile(r"background|negative|empty|\bbg\b")
+_DERIVED_FOLDER = re.compile(
+    r"(mask|plot|pred|prediction|preview|output|result|run|vis|visuali[sz]ation|thumbnail)s?"
+)
 
 label_files = text_labels
 
@@ -27,32 +38,50 @@ def read(tree: Tree, images: ImageIndex, files: list[str]) -> Labels:
     if not by_folder:
         kind = "classes are named by their ids; add a data.yaml or classes.txt to name them"
         tree.problems.warn(".", kind)
-
-    @cache
-    def names_for(folder: str) -> Names | None:
-        """The nearest above `folder`, or the only one there is."""
-        only = next(iter(by_folder.values())) if len(by_folder) == 1 else None
-        above = names_for(dirname(folder)) if folder else only
-        own = by_folder.get(folder, above)
-        if own and above and own.by_id != above.by_id:
-            tree.problems.warn(own.file, "used in place of other class names", above.file)
-        return own
-
+    pairs = list(paired(tree, images, files))
+    by_label_folder = names_of_folders(tree, by_folder, {dirname(file) for file, _ in pairs})
+    by_names = defaultdict(list)
+    for file, image in pairs:
+        by_names[by_label_folder[dirname(file)]].append((file, image))
     entries = []
-    for file, image in paired(tree, images, files):
-        parse = partial(_parse, names_for(dirname(file)))
-        entries.append(Entry(file, image, read_rows(tree, file, parse), FRACTIONS))
-    entries += _backgrounds(tree, {entry.image for entry in entries})
+    for names, members in by_names.items():
+        # Only a row that is longer than a box asks, so most data sets never pay for the answer.
+        has_keypoints = cache(partial(_has_keypoints, tree, names, [file for file, _ in members]))
+        parse = partial(_parse, names, has_keypoints)
+        entries += [Entry(f, image, read_rows(tree, f, parse), FRACTIONS) for f, image in members]
+    splits = _splits(tree, images, by_folder.values())
+    entries += _backgrounds(tree, {entry.image for entry in entries}, splits)
     classes = [name for names in by_folder.values() for name in (names.by_id or {}).values()]
-    return Labels(entries, classes, _splits(tree, images, by_folder.values()))
+    return Labels(entries, classes, splits)
 
 
-def _parse(names: Names | None, fields: list[str], line: int) -> Box:
-    keypoints = names is not None and names.keypoints and len(fields) > 5
-    is_polygon = len(fields) >= 7 and len(fields) % 2 == 1 and not keypoints
-    if len(fields) not in (5, 6) and not (is_polygon or keypoints):  # a sixth is a score or track
+def _has_keypoints(tree: Tree, names: Names | None, files: list[str]) -> bool:
+    if names and names.keypoints:
+        return True
+
+    def long_rows() -> Iterator[Row]:
+        for file in files:
+            with suppress(MalformedError):  # reported when the file is read
+                for _, line in tree.lines(file, limits.LABEL_BYTES):
+                    if len(fields := line.split()) > 6 and not line.startswith("#"):
+                        yield numbers(fields[1:])
+
+    kind = kind_of(list(islice(long_rows(), _ROWS_TO_SNIFF)))
+    if kind is Rows.UNSURE:
+        advice = "if they are boxes with keypoints, add `kpt_shape` to a data.yaml"
+        tree.problems.warn(files[0], f"long rows are read as polygons; {advice}")
+    return kind is Rows.KEYPOINTS
+
+
+def _parse(
+    names: Names | None, has_keypoints: Callable[[], bool], fields: list[str], line: int
+) -> Box:
+    is_polygon = len(fields) > 6 and not has_keypoints()  # A sixth field is a score or a track.
+    if len(fields) < 5 or (is_polygon and len(fields) % 2 == 0):
+        hint = "; keypoints need `kpt_shape` in a data.yaml" if is_polygon else ""
         raise MalformedError(
-            f"expected `class x y width height` or a polygon, found {quoted(' '.join(fields))}"
+            "expected `class x y width height` or a polygon, "
+            f"found {quoted(' '.join(fields))}{hint}"
         )
     name = _name(names, whole_number(fields[0], "the class"))
     values = numbers(fields[1:] if is_polygon else fields[1:5])
@@ -61,10 +90,8 @@ def _parse(names: Names | None, fields: list[str], line: int) -> Box:
             f"{largest:g} is not a fraction of the image; divide pixels by its width and height"
         )
     if is_polygon:
-        xs, ys = values[::2], values[1::2]
-        return Box(name, min(xs), min(ys), max(xs), max(ys), line)
-    x, y, width, height = values
-    return Box(name, x - width / 2, y - height / 2, x + width / 2, y + height / 2, line)
+        return Box(name, *shapes.around(values[::2], values[1::2]), line)
+    return Box(name, *shapes.centred(*values), line)
 
 
 def _name(names: Names | None, id_: int) -> str:
@@ -80,17 +107,36 @@ def _name(names: Names | None, id_: int) -> str:
     )
 
 
-def _backgrounds(tree: Tree, labelled: set[str]) -> list[Entry]:
+def _backgrounds(tree: Tree, labelled: set[str], splits: dict[str, set[str]]) -> list[Entry]:
     """YOLO tools write no file for an image with no objects, if it lies among labelled ones."""
     folders = set(map(dirname, labelled))
-    splits = set(map(split_of_folder, folders)) - {None}
+    roles = set(map(split_of_folder, folders)) - {None}
+    places = {_split_place(folder)[0] for folder in folders}
+    declared = set[str]().union(*splits.values())
+
+    @cache
+    def is_in_a_split(folder: str) -> bool:
+        """Not every folder named `train` holds training images: plots/train/ does not."""
+        place, within = _split_place(folder)
+        is_derived = any(map(_DERIVED_FOLDER.fullmatch, within))
+        return (place in places and not is_derived) or bool(_EMPTY_FOLDER.search(folder.casefold()))
+
     entries = []
     for image in tree.images:
-        folder = dirname(image)
-        if image not in labelled and (folder in folders or split_of_folder(folder) in splits):
+        if image not in labelled and (
+            (folder := dirname(image)) in folders
+            or (split_of_folder(folder) in roles and (image in declared or is_in_a_split(folder)))
+        ):
             tree.problems.warn(image, "no label file, so taken to hold no objects")
             entries.append(Entry(image, image, []))
     return entries
+
+
+def _split_place(folder: str) -> tuple[Key, Key]:
+    """The folders down to the one that names a split, and those below it."""
+    names = key_of(f"{folder}/image")[:-1]
+    end = max((n for n, name in enumerate(names, 1) if split_of_folder(name)), default=0)
+    return names[:end], names[end:]
 
 
 def _splits(tree: Tree, images: ImageIndex, every: Iterable[Names]) -> dict[str, set[str]]:

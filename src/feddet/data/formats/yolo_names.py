@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from posixpath import basename, dirname
 
@@ -9,14 +10,15 @@ import yaml
 
 from feddet.data import limits
 from feddet.data.formats.sidecars import whole_number
-from feddet.data.problems import MalformedError, Problems
+from feddet.data.problems import MalformedError, Problems, listed
+from feddet.data.splits import split_of_folder
 from feddet.data.tree import Tree, suffix_of
 
 YAML_SUFFIXES = (".yaml", ".yml")
 _BY_PREFERENCE = ("data.yaml", "data.yml", "dataset.yaml", "classes.txt", "obj.names")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Names:
     file: str
     by_id: dict[int, str] | None  # None where the file is at fault, which has been reported
@@ -44,6 +46,46 @@ def find_names(tree: Tree) -> dict[str, Names]:
         if names and (first := found.setdefault(dirname(file), names)).by_id != names.by_id:
             tree.problems.warn(file, "not used: other class names", f"than {first.file}'s")
     return found
+
+
+def names_of_folders(
+    tree: Tree, by_folder: dict[str, Names], folders: set[str]
+) -> dict[str, Names | None]:
+    """For each folder of labels, the nearest names above it, or else those that all files give."""
+    first = next(iter(by_folder.values()), None)
+    agreed = first if first and all(n.by_id == first.by_id for n in by_folder.values()) else None
+
+    @cache
+    def nearest(folder: str) -> Names | None:
+        return by_folder.get(folder) or above(folder)
+
+    def above(folder: str) -> Names | None:
+        return nearest(dirname(folder)) if folder.strip("/") else agreed
+
+    found = {folder: nearest(folder) for folder in sorted(folders)}
+    in_splits = {names: folder for folder, names in found.items() if split_of_folder(folder)}
+    used = set(found.values())
+    for folder, own in by_folder.items():
+        if own in used and (outer := above(folder)) and own.by_id != outer.by_id:
+            if split_of_folder(folder) and outer in in_splits and _disagree(own, outer):
+                tree.problems.refuse(
+                    own.file,
+                    f"{folder} and {in_splits[outer]} would number their classes differently, by "
+                    f"this file and by {outer.file}; remove the wrong one, or give each its own",
+                )
+            else:
+                tree.problems.warn(own.file, "used in place of other class names", outer.file)
+    if by_folder and (nameless := [folder for folder, names in found.items() if not names]):
+        files = listed((names.file for names in by_folder.values()), 3)
+        message = f"has no class names, and those in {files} differ; copy the right file here"
+        tree.problems.refuse(nameless[0] or ".", message)
+    return found
+
+
+def _disagree(one: Names, other: Names) -> bool:
+    """Whether an id has two names. A list that only goes on further is no conflict."""
+    ours, theirs = one.by_id or {}, other.by_id or {}
+    return any(ours[id_].casefold() != theirs[id_].casefold() for id_ in ours.keys() & theirs)
 
 
 def root_of(file: Path) -> Path:

@@ -1,0 +1,119 @@
+"""A CSV with a box in each row: TensorFlow's in pixels, and Open Images' in fractions."""
+
+import sys
+from dataclasses import dataclass
+from posixpath import basename
+
+from feddet.data import limits
+from feddet.data.dataset import FRACTIONS, Box, Entry, Labels
+from feddet.data.formats.sidecars import NO_IMAGE, Faults, declared_size, numbers
+from feddet.data.formats.tables import SUFFIXES, Table, rows_of
+from feddet.data.matching import ImageIndex
+from feddet.data.problems import MalformedError, quoted
+from feddet.data.splits import declare_split, split_of_file
+from feddet.data.tree import Tree
+
+_CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_HEADINGS = {
+    "filename": "filename imagepath imagename image file path imageid frame",
+    "class": "classname class labelname label category name classid",
+    "xmin": "xmin x1 left",
+    "ymin": "ymin y1 top",
+    "xmax": "xmax x2 right",
+    "ymax": "ymax y2 bottom",
+    "width": "imagewidth width",
+    "height": "imageheight height",
+    "crowd": "isgroupof iscrowd",
+}
+_TABLE = Table(
+    {heading: column for column, every in _HEADINGS.items() for heading in every.split()},
+    marks=set(_CORNERS),
+)
+_MACHINE_IDS = ("/m/", "/g/")  # how Open Images names its classes
+
+
+@dataclass(frozen=True)
+class _Names:
+    tree: Tree
+    by_id: dict[str, str]
+
+    def of(self, written: str) -> str:
+        if written not in self.by_id and written.startswith(_MACHINE_IDS):
+            kind = "a class is named by its id; add Open Images' class-descriptions CSV to name it"
+            self.tree.problems.warn(".", kind, written)
+        return self.by_id.setdefault(written, sys.intern(written))
+
+
+def label_files(tree: Tree, images: ImageIndex) -> list[str]:
+    return [file for file in tree.files(*SUFFIXES) if _TABLE.columns(tree, file)]
+
+
+def read(tree: Tree, images: ImageIndex, files: list[str]) -> Labels:
+    labels, names = Labels(), _Names(tree, _descriptions(tree))
+    for file in files:
+        with tree.problems.reading(file):
+            entries = _entries(tree, images, file, names)
+            labels.entries += entries
+            declare_split(labels, split_of_file(file), entries)
+    return labels
+
+
+def _entries(tree: Tree, images: ImageIndex, file: str, names: _Names) -> list[Entry]:
+    entries: dict[str, Entry] = {}
+    paths: dict[str, str | None] = {}  # by the name as written
+    faults = Faults(tree, file)
+    for line, row in _TABLE.rows(tree, file, {"filename", "class"}):
+        try:
+            if not (written := row["filename"]):
+                raise MalformedError("no value for filename; fill in or remove the row")
+            if written not in paths:
+                paths[written] = images.find(written, file) if tree.images else written
+            if path := paths[written]:
+                if path not in entries:
+                    entries[path] = Entry(file, path, [], _size(row))
+                if box := _box(row, line, names):
+                    entries[path].boxes.append(box)
+        except MalformedError as error:
+            faults.add(error, line)
+    # People download a few thousand of Open Images' two million, so the others cost no entry.
+    missing = [written for written, path in paths.items() if not path]
+    if missing and not entries:
+        return [Entry(file, missing[0], [])]
+    if missing:
+        tree.problems.warn(file, NO_IMAGE, f"{len(missing):,}, such as {quoted(missing[0])}")
+    return list(entries.values())
+
+
+def _box(row: dict[str, str], line: int, names: _Names) -> Box | None:
+    """None for a row with no class and no corners, which lists an image with no objects."""
+    if empty := [column for column in ("class", *_CORNERS) if not row[column]]:
+        if len(empty) > len(_CORNERS):
+            return None
+        raise MalformedError(f"no value for {', '.join(empty)}; fill in or remove the row")
+    left, top, right, bottom = numbers([row[corner] for corner in _CORNERS])
+    crowd = row.get("crowd", "").casefold() in ("1", "1.0", "true", "yes")
+    return Box(names.of(row["class"]), left, top, right, bottom, line, crowd)
+
+
+def _size(row: dict[str, str]) -> tuple[float, float] | None:
+    if row["class"].startswith(_MACHINE_IDS):
+        return FRACTIONS
+    size = declared_size(row.get("width", ""), row.get("height", ""))
+    if size and all(row[corner] for corner in _CORNERS):
+        left, top, right, bottom = numbers([row[corner] for corner in _CORNERS])
+        # Some tables give the box's own size under the same headings.
+        if abs(right - left - size[0]) <= 1 and abs(bottom - top - size[1]) <= 1:
+            return None
+    return size
+
+
+def _descriptions(tree: Tree) -> dict[str, str]:
+    """Open Images' names by id, from class-descriptions-boxable.csv or FiftyOne's classes.csv."""
+    by_id = {}
+    for file in (*tree.files(*SUFFIXES), *tree.not_chosen):
+        if "class" in basename(file).casefold():
+            with tree.problems.reading(file):
+                for _, (id_, *names) in rows_of(tree.streamed(file, limits.LABEL_BYTES)):
+                    if id_.startswith(_MACHINE_IDS) and any(names[:1]):
+                        by_id[id_] = names[0]
+    return by_id

@@ -1,0 +1,159 @@
+"""CVAT's own XML, for images and for video: one file for a job, a task or a project."""
+
+import re
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from posixpath import dirname
+from xml.etree.ElementTree import Element
+
+from feddet.data import limits
+from feddet.data.dataset import Box, Entry, Labels
+from feddet.data.formats import shapes
+from feddet.data.formats.documents import parse_xml, text_at
+from feddet.data.formats.sidecars import Faults, declared_size, numbers, whole_number
+from feddet.data.matching import ImageIndex
+from feddet.data.problems import MalformedError
+from feddet.data.splits import canonical, declare_split, role_of, split_of_file
+from feddet.data.tree import Tree, stem_of
+
+_ROOT = re.compile(rb"<(\w+:)?annotations[\s>]")
+_FRAME = re.compile(r"frame_(\d{6,9})", re.IGNORECASE)
+_NO_AREA = ("points", "polyline", "skeleton")
+_CUBOID = [f"{corner}{face}" for face in "12" for corner in ("tl", "bl", "tr", "br")]
+
+
+def label_files(tree: Tree, images: ImageIndex) -> list[str]:
+    return [file for file in tree.files(".xml") if _ROOT.search(tree.start_of(file, 4096))]
+
+
+def read(tree: Tree, images: ImageIndex, files: list[str]) -> Labels:
+    labels = Labels()
+    for file in files:
+        with tree.problems.reading(file):
+            root, lines = parse_xml(tree.bytes(file, limits.INDEX_BYTES))
+            export = _Export(tree, images, file, root, lines, Faults(tree, file))
+            for subset, entry in (*export.stills(), *export.frames()):
+                labels.entries.append(entry)
+                split = canonical(subset) if role_of(subset) else split_of_file(file)
+                declare_split(labels, split, [entry])
+            labels.classes += _classes(root)
+    return labels
+
+
+@dataclass(frozen=True)
+class _Export:
+    tree: Tree
+    images: ImageIndex
+    file: str
+    root: Element
+    lines: dict[Element, int]
+    faults: Faults
+
+    def stills(self) -> Iterator[tuple[str, Entry]]:
+        """Each image's subset and labels."""
+        whole = text_at(self.root, "meta/*/subset")
+        for image in self.root.findall("image"):
+            try:
+                [name], subset = _values(image, "name"), image.get("subset", whole)
+                size = declared_size(image.get("width", ""), image.get("height", ""))
+                path = self._find(subset, name)
+            except MalformedError as error:
+                self.faults.add(error, self.lines[image])
+            else:
+                boxes = self._boxes([(shape, shape) for shape in image])
+                yield subset, Entry(self.file, path, boxes, size)
+
+    def frames(self) -> Iterator[tuple[str, Entry]]:
+        """CVAT writes a track's shape on every frame, so there is nothing to interpolate."""
+        whole = text_at(self.root, "meta/*/subset")
+        frames: dict[tuple[str, int], list[tuple[Element, Element]]] = defaultdict(list)
+        for track in self.root.findall("track"):
+            for shape in track:
+                try:
+                    frame = whole_number(shape.get("frame", ""), "a track's frame")
+                except MalformedError as error:
+                    self.faults.add(error, self.lines[shape])
+                else:
+                    if shape.get("outside") != "1":
+                        frames[track.get("subset", whole), frame].append((track, shape))
+        subsets, labelled = {}, set()
+        for (subset, frame), drawn in frames.items():
+            labelled.add(path := self._find(subset, f"frame_{frame:06}"))
+            subsets[dirname(path)] = subset
+            yield subset, Entry(self.file, path, self._boxes(drawn), group=dirname(path) or ".")
+        first = whole_number(text_at(self.root, "meta/*/start_frame") or "0", "start_frame")
+        last = whole_number(text_at(self.root, "meta/*/stop_frame") or "1e9", "stop_frame")
+        # The frames that no track crosses hold no objects.
+        for path in self.tree.images if subsets else ():
+            if (folder := dirname(path)) in subsets and path not in labelled:
+                name = _FRAME.fullmatch(stem_of(path))
+                if name and first <= int(name[1]) <= last:
+                    yield subsets[folder], Entry(self.file, path, [], group=folder or ".")
+
+    def _find(self, subset: str, name: str) -> str:
+        """A project's export has a folder of images for each subset."""
+        within = self.images.at(f"{dirname(self.file)}/{subset}/{name}")
+        return self.images.find(f"{subset}/{name}" if within else name, self.file) or name
+
+    def _boxes(self, drawn: list[tuple[Element, Element]]) -> list[Box]:
+        """`drawn` has each shape after the element that holds its label: itself, or its track."""
+        parts = []
+        for owner, shape in drawn:
+            line = self.lines[shape]
+            try:
+                if shape.tag in _NO_AREA:
+                    self.tree.problems.warn(self.file, shapes.NO_AREA, shape.tag, line)
+                elif corners := _corners(shape):
+                    [name] = _values(owner, "label")
+                    group = owner.get("group_id", "0")
+                    is_part = shape.tag in ("polygon", "mask") and group != "0"
+                    parts.append(
+                        (group if is_part else None, Box(sys.intern(name), *corners, line))
+                    )
+            except MalformedError as error:
+                self.faults.add(error, line)
+        return shapes.joined(parts)
+
+
+def _corners(shape: Element) -> shapes.Corners | None:
+    """None for what is no shape, such as an image's tag."""
+    [degrees] = numbers([shape.get("rotation") or "0"])
+    match shape.tag:
+        case "box":
+            left, top, right, bottom = numbers(_values(shape, "xtl", "ytl", "xbr", "ybr"))
+            return shapes.rotated((left, top, right, bottom), degrees)
+        case "ellipse":
+            x, y, radius_x, radius_y = numbers(_values(shape, "cx", "cy", "rx", "ry"))
+            return shapes.ellipse(x, y, radius_x, radius_y, degrees)
+        case "mask":
+            left, top, width, height = numbers(_values(shape, "left", "top", "width", "height"))
+            return left, top, left + width, top + height
+        case "polygon":
+            points = numbers(re.split("[,;]", _values(shape, "points")[0]))
+            if len(points) % 2:
+                raise MalformedError("a <polygon> needs points such as 1,2;3,4;5,6")
+            return shapes.around(points[::2], points[1::2])
+        case "cuboid":
+            xs, ys = (numbers(_values(shape, *(axis + at for at in _CUBOID))) for axis in "xy")
+            return shapes.around(xs, ys)
+    return None
+
+
+def _values(element: Element, *names: str) -> list[str]:
+    values = [element.get(name, "").strip() for name in names]
+    if not all(values):
+        raise MalformedError(f"<{element.tag}> needs {', '.join(names)}")
+    return values
+
+
+def _classes(root: Element) -> list[str]:
+    """The labels that can have boxes. A skeleton's joints are labels too, with a parent."""
+    return [
+        name
+        for label in root.iterfind("meta/*/labels/label")
+        if (name := label.findtext("name", "").strip())
+        and text_at(label, "type") not in ("tag", *_NO_AREA)
+        and not text_at(label, "parent")
+    ]

@@ -1,0 +1,78 @@
+"""Tells YOLO rows that hold a box and keypoints from those that hold a polygon.
+
+Both are a list of fractions, and only `kpt_shape` in a data.yaml says which. That the later points
+lie in the box of the first four numbers is not enough, since most small polygons pass that test.
+"""
+
+import math
+from collections.abc import Sequence
+from enum import Enum, auto
+
+from feddet.data.formats.shapes import around, centred
+
+Row = Sequence[float]  # without its class
+Point = tuple[float, float]
+
+_MOST = 0.9  # of the rows; people do put some keypoints outside their box
+_MARGIN = 1.2
+
+
+class Rows(Enum):
+    POLYGONS = auto()
+    KEYPOINTS = auto()
+    UNSURE = auto()
+
+
+def kind_of(rows: list[Row]) -> Rows:
+    unsure = False
+    for values in (3, 2):  # of a point: x, y, and perhaps its visibility
+        if not rows or any((len(row) - 4) % values for row in rows):
+            continue
+        # Visibility is 0, 1 or 2, and no polygon has a coordinate of 2.
+        if values == 3 and {2} <= {flag for row in rows for flag in row[6::3]} <= {0, 1, 2}:
+            return Rows.KEYPOINTS
+        pairs = [(row, _points(row, values)) for row in rows]
+        if sum(_fits(*pair) for pair in pairs) < _MOST * len(rows):
+            continue
+        if 2 * sum(_is_no_outline(*pair) for pair in pairs) > len(rows):
+            return Rows.KEYPOINTS
+        unsure |= len(set(map(len, rows))) == 1 and not all(map(_is_parallelogram, rows))
+    return Rows.UNSURE if unsure else Rows.POLYGONS
+
+
+def _points(row: Row, values: int) -> list[Point]:
+    """A point that is not seen is written as 0, 0."""
+    points = zip(row[4::values], row[5::values], strict=True)
+    return [point for point in points if max(point) > 0]
+
+
+def _fits(row: Row, points: list[Point]) -> bool:
+    """Whether the first four numbers are a box in the image that holds most of the points."""
+    x, y, width, height = row[:4]
+    left, top, right, bottom = centred(x, y, width * _MARGIN, height * _MARGIN)
+    inside = sum(left <= across <= right and top <= down <= bottom for across, down in points)
+    in_image = all(-0.05 <= edge <= 1.05 for edge in centred(x, y, width, height))
+    return min(width, height) > 0 and in_image and inside >= 0.75 * len(points)
+
+
+def _is_no_outline(row: Row, points: list[Point]) -> bool:
+    """Whether the box's centre and size would make absurd first vertices of a polygon."""
+    if len(row) % 2 or not points:
+        return True
+    x, y, width, height = row[:4]
+    left, top, right, bottom = around(*zip(*points, strict=True))
+    if abs(2 * x - left - right) < (right - left) / 2 and (
+        abs(2 * y - top - bottom) < (bottom - top) / 2
+    ):
+        return True  # The first would be in the middle of the others.
+    others = [(x, y), *points]
+    left, top, right, bottom = around(*zip(*others, strict=True))
+    gap = min(math.dist((width, height), point) for point in others)
+    return gap > 1.5 * math.hypot(right - left, bottom - top)  # The second would be far from all.
+
+
+def _is_parallelogram(row: Row) -> bool:
+    """As an oriented box is, whatever the image's proportions."""
+    return len(row) == 8 and all(
+        abs(row[axis] + row[axis + 4] - row[axis + 2] - row[axis + 6]) < 0.01 for axis in (0, 1)
+    )

@@ -1,0 +1,81 @@
+"""CSV files, as programs and spreadsheets save them."""
+
+import csv
+import re
+from collections.abc import Callable, Iterator, Mapping
+from itertools import chain, islice
+
+from feddet.data import limits
+from feddet.data.problems import MalformedError
+from feddet.data.tree import Tree
+
+SUFFIXES = (".csv", ".tsv")
+_DELIMITERS = ";,\t|"
+_HEADER_BYTES = 8192
+_DECIMAL_COMMA = re.compile(r"-?\d+,\d+([eE][-+]?\d+)?")
+
+
+class Table:
+    """`headings` maps each heading, in lower case and without punctuation, to its column's name.
+
+    Where several headings of a file name one column, the first in `headings` is taken.
+    """
+
+    def __init__(self, headings: Mapping[str, str], marks: set[str]) -> None:
+        self._headings = headings
+        self._marks = marks  # the columns that tell the header from a title above it
+
+    def columns(self, tree: Tree, file: str) -> set[str]:
+        """Those of the file's header; none if it is another kind of table."""
+        start = tree.start_of(file, _HEADER_BYTES).decode("utf-8", "replace")
+        return set(next(filter(None, map(self._header, start.splitlines())), ()))
+
+    def rows(self, tree: Tree, file: str, needed: set[str]) -> Iterator[tuple[int, dict[str, str]]]:
+        """The rows under the header, with their lines. A column that the file lacks is absent."""
+        lines = tree.streamed(file, limits.TABLE_BYTES)
+        headers = ((number, line, self._header(line)) for number, line in enumerate(lines, 1))
+        first, header, places = next((each for each in headers if each[2]), (1, "", {}))
+        if missing := needed.difference(places):
+            raise MalformedError(f"the header lacks {', '.join(sorted(missing))}", first)
+        rows = rows_of(chain([header], lines), first)
+        _, headings = next(rows)
+        width = len(headings)
+        for number, cells in rows:
+            if any(cells[width:]):
+                raise MalformedError(f"{len(cells)} cells under a header of {width}", number)
+            if cells != headings:  # Files that were joined repeat their header.
+                cells += [""] * (width - len(cells))
+                yield number, {column: cells[place] for column, place in places.items()}
+
+    def _header(self, line: str) -> dict[str, int]:
+        cells = line[:_HEADER_BYTES].split(_delimiter(line))
+        plain = [re.sub(r"[^a-z0-9]", "", cell.casefold()) for cell in cells]
+        places: dict[str, int] = {}
+        for heading, column in self._headings.items():
+            if heading in plain:
+                places.setdefault(column, plain.index(heading))
+        return places if self._marks <= places.keys() else {}
+
+
+def rows_of(lines: Iterator[str], first: int = 1) -> Iterator[tuple[int, list[str]]]:
+    """The rows that are not empty, with their lines. The first line shows the delimiter."""
+    top = list(islice(lines, 1))
+    delimiter = _delimiter("".join(top))
+    reader = csv.reader(chain(top, lines), delimiter=delimiter, skipinitialspace=True)
+    clean: Callable[[str], str] = str.strip if delimiter == "," else _with_decimal_point
+    try:
+        for row in reader:
+            if any(cells := list(map(clean, row))):
+                yield first + reader.line_num - 1, cells
+    except csv.Error as error:
+        raise MalformedError(f"not valid CSV ({error})", first + reader.line_num - 1) from error
+
+
+def _delimiter(line: str) -> str:
+    return max(_DELIMITERS, key=line.count)
+
+
+def _with_decimal_point(cell: str) -> str:
+    """Spreadsheets write another delimiter where the comma is the decimal mark."""
+    cell = cell.strip()
+    return cell.replace(",", ".") if "," in cell and _DECIMAL_COMMA.fullmatch(cell) else cell
