@@ -36,6 +36,7 @@ def test_inspect_counts(data):
         "classes": {"[red]Van": 5, "Car": 15},
         "splits": {},
         "problems": [],
+        "pixel_range": None,
     }
     assert "[red]Van" in run("inspect", data).stdout
 

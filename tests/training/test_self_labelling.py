@@ -20,6 +20,7 @@ from feddet.data.inbox import Inbox, inbox_share
 from feddet.data.model_labels import Labelled, ModelLabels, changed_ns
 from feddet.data.plan import plan_data
 from feddet.data.scenes import generate
+from feddet.data.site_range import SiteRange
 from feddet.training import pseudo_labels
 from feddet.wire.home import Home
 from feddet.wire.retries import Refused
@@ -56,7 +57,7 @@ def test_an_inbox_follows_its_folder_and_waits_for_a_half_written_file(tmp_path)
     whole = (tmp_path / "later/b.PNG").read_bytes()
     (tmp_path / "later/b.PNG").write_bytes(whole[:60])
     (tmp_path / "recording.mp4").write_bytes(b"\0\0\0 ftypisom")
-    inbox = Inbox(tmp_path, CONFIG)
+    inbox = Inbox(tmp_path, CONFIG, SiteRange(tmp_path, CONFIG))
 
     def now():
         inbox._list_after = 0  # or a busy machine would take the folder for a huge one
@@ -74,7 +75,7 @@ def test_an_inbox_follows_its_folder_and_waits_for_a_half_written_file(tmp_path)
 
 
 def test_a_dashcams_folder_costs_no_more_files_or_disk_as_it_turns_over(tmp_path):
-    inbox = Inbox(tmp_path, CONFIG)
+    inbox = Inbox(tmp_path, CONFIG, SiteRange(tmp_path, CONFIG))
     assert (len(inbox.images()), inbox_share(tmp_path, CONFIG).size) == (0, 1)
     (tmp_path / os.fsdecode(b"caf\xe9.avi")).touch()
     open_files = []
@@ -113,7 +114,10 @@ def test_an_object_has_one_box_which_is_sure_or_doubtful():
 
 def test_doubtful_boxes_are_painted_out_and_images_with_no_sure_box_are_left_out(tmp_path):
     picture(tmp_path / "a.png", 10), picture(tmp_path / "b.png", 20)
-    images, doubt = Inbox(tmp_path, CONFIG).images(), [((20, 0, 60, 20), 1, 0.3)]
+    images, doubt = (
+        Inbox(tmp_path, CONFIG, SiteRange(tmp_path, CONFIG)).images(),
+        [((20, 0, 60, 20), 1, 0.3)],
+    )
     found = [
         labelled(tmp_path / "a.png", [], doubt),
         labelled(tmp_path / "b.png", [((0, 0, 40, 40), 0, 0.9)], doubt),

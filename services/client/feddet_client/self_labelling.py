@@ -9,6 +9,7 @@ from feddet.data.cache import CachedImages
 from feddet.data.inbox import Inbox
 from feddet.data.model_labels import Labelled, ModelLabels
 from feddet.data.sample import Share
+from feddet.data.site_range import SiteRange
 from feddet.detectors.interface import Detector
 from feddet.detectors.state import load_state
 from feddet.errors import FeddetError
@@ -30,7 +31,7 @@ class SelfLabeller:
     ) -> None:
         """`fixed` are the site's images, unless it has an inbox."""
         self._path, self._name = home.labels_file, name
-        self._inbox = Inbox(share.inbox, config) if share.inbox else None
+        self._inbox = share.inbox and Inbox(share.inbox, config, SiteRange(home.root, config))
         self._folder = os.fsencode(share.inbox or "")
         self._fixed = fixed
         self._latest: dict[tuple[bytes, int | None], Labelled] = {}

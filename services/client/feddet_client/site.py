@@ -5,6 +5,7 @@ import threading
 from feddet.config.model import Config
 from feddet.data.cache import CachedImages
 from feddet.data.sample import Share
+from feddet.data.site_range import SiteRange
 from feddet.tensors.schema import Tensors
 from feddet.v1 import federation_pb2 as pb
 from feddet.wire.attendance import Attendance
@@ -20,6 +21,9 @@ class Site:
         self.home, self.name = connection.home, connection.name
         self.home.state.mkdir(exist_ok=True)
         self.ledger = Ledger(self.home, config)
+        if connection.membership.invited and share.train and share.train[0].pixel_range:
+            images = [sample.image for sample in (*share.train, *share.holdout)]
+            share = share.with_pixel_range(SiteRange(self.home.root, config).of(images))
         self.images = CachedImages(share.train, config.train.image_size)
         self.labeller = (
             SelfLabeller(self.home, self.name, share, self.images, config)

@@ -33,15 +33,21 @@ def inspect(
     decode: Annotated[
         bool, typer.Option("--decode", help="Decode every image, to find truncated ones.")
     ] = False,
+    image_size: Annotated[
+        int | None,
+        typer.Option(min=32, help="The train.image_size to judge objects at, if not the default."),
+    ] = None,
     every: Annotated[
         bool, typer.Option("--all", help=f"List more than {_WARNINGS_OF_A_KIND} of each warning.")
     ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Count images and boxes, and list the problems. Exits with 1 if any would stop training."""
+    from feddet.config.model import USUAL_IMAGE_SIZE
     from feddet.data import inspection
 
-    found = inspection.inspect(path, decode=decode, sheet=sheet)
+    size = image_size or USUAL_IMAGE_SIZE
+    found = inspection.inspect(path, decode=decode, sheet=sheet, image_size=size)
     if as_json:
         typer.echo(json.dumps(asdict(found), indent=2))
     else:
@@ -49,6 +55,8 @@ def inspect(
         _say(f"{path}: {found.format}, {found.images:,} images, {found.boxes:,} boxes{regions}")
         _print_table(["class", "boxes"], {name: [n] for name, n in found.classes.items()})
         _print_table(["split", "images"], {name: [n] for name, n in found.splits.items()})
+        if found.pixel_range:
+            _say(f"Its deep images become 8 bits by data.pixel_range={found.pixel_range}")
         _print_problems(found.problems, None if every else _WARNINGS_OF_A_KIND)
     if sheet:
         _say(f"Drew {sheet}", err=True)

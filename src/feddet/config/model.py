@@ -4,13 +4,14 @@ import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from feddet.config.protection import DefenceConfig, PrivacyConfig
 from feddet.config.section import Count, Fraction, NonNegative, Positive, Section
 
 USUAL_BATCH_SIZE = 16
 USUAL_MOSAIC = 0.5
+USUAL_IMAGE_SIZE, LARGEST_IMAGE_SIZE = 640, 4096
 
 
 class DataConfig(Section):
@@ -28,6 +29,24 @@ class DataConfig(Section):
     """The seeded share of images held out of a data set that has no validation split."""
     rename: dict[str, str] = {}
     """Class names in the data to names in the run. Several may map to one."""
+    pixel_range: tuple[float, float] | None = None
+    """The values that become black and white in images of more than 8 bits, such as `[0, 4096]`.
+    By default they are measured, as [images.md](images.md) says."""
+
+    @field_validator("pixel_range", mode="before")
+    @classmethod
+    def _is_a_pair(cls, value: object) -> object:
+        pair = re.split(r"[,\s]+", value.strip("()[] ")) if isinstance(value, str) else value
+        if pair is not None and not (isinstance(pair, list | tuple) and len(pair) == 2):
+            raise ValueError("should be two numbers, such as [0,4096]")
+        return pair
+
+    @field_validator("pixel_range")
+    @classmethod
+    def _rises(cls, pair: tuple[float, float] | None) -> tuple[float, float] | None:
+        if pair and pair[0] >= pair[1]:
+            raise ValueError("the value for black comes first, and must be the lower")
+        return pair
 
 
 class ModelConfig(Section):
@@ -106,7 +125,9 @@ class TrainConfig(Section):
     """Images in each forward pass. By default 16, or what suits the length of a `fedsgd` run."""
     accumulate: Count | None = None
     """Batches in each optimizer step. By default 1, or what suits the length of a `fedsgd` run."""
-    image_size: Annotated[int, Field(ge=32, le=4096, multiple_of=32)] = 640
+    image_size: Annotated[int, Field(ge=32, le=LARGEST_IMAGE_SIZE, multiple_of=32)] = (
+        USUAL_IMAGE_SIZE
+    )
     """The long side of an image, in pixels. The short side follows the image's shape."""
     optimizer: Literal["adamw", "sgd", "muon"] = "adamw"
     """`muon` steps the hidden convolutions, and leaves the rest to AdamW."""
@@ -308,6 +329,10 @@ class Config(Section):
         """A run whose length is in epochs keeps them in proportion."""
         epochs = self.epochs and self.epochs * (rounds / self.rounds)
         return self.model_copy(update={"rounds": rounds, "epochs": epochs})
+
+    def with_pixel_range(self, pair: tuple[float, float] | None) -> Self:
+        data = self.data.model_copy(update={"pixel_range": pair and tuple(pair)})
+        return self.model_copy(update={"data": data})
 
     def with_data(self, path: Path | None) -> Self:
         """For a machine on which the run's data lies somewhere else."""

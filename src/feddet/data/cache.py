@@ -1,10 +1,12 @@
 """Images decoded once, at training size, into a file that is memory-mapped."""
 
 import hashlib
+import math
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -16,9 +18,26 @@ from feddet.data.images import load_image
 from feddet.data.sample import Sample
 from feddet.errors import FeddetError
 
-_FORMAT = 1
+_FORMAT = 2
 _UNUSED_FOR_S = 14 * 24 * 3600
 _DECODED_AT_ONCE = 64
+
+
+@contextmanager
+def writing_to_cache(needed_bytes: int = 0) -> Iterator[None]:
+    """Names the cache folder in a failure to write there, since few users know that it exists."""
+    try:
+        yield
+    except OSError as error:
+        try:
+            folder: object = files.cache_directory()
+        except OSError as unmade:
+            folder = unmade.filename
+        needs = f" {math.ceil(needed_bytes / 1e6):,} MB of decoded images" if needed_bytes else ""
+        raise FeddetError(
+            f"cannot write{needs} to the cache folder {folder}: {error.strerror or error}. Make "
+            "room there, or set FEDDET_CACHE to another folder"
+        ) from error
 
 
 class CachedImages:
@@ -38,10 +57,12 @@ class CachedImages:
             fitted_size(sample.width, sample.height, self.image_size) for sample in self.samples
         ]
         ends = np.cumsum([3 * width * height for width, height in sizes])
-        path = self._path()
-        if not path.exists() or path.stat().st_size != ends[-1]:
-            self._decode_into(path)
-        path.touch()
+        name = self._name()
+        with writing_to_cache(ends[-1]):
+            path = files.cache_directory() / "images" / name
+            if not path.exists() or path.stat().st_size != ends[-1]:
+                self._decode_into(path)
+            path.touch()
         parts = np.split(np.asarray(np.memmap(path, np.uint8, "r")), ends[:-1])
         return [
             part.reshape(height, width, 3)
@@ -66,13 +87,13 @@ class CachedImages:
         scale: Floats = np.array([width / sample.width, height / sample.height] * 2)
         return sample.annotations.boxes_xyxy * scale
 
-    def _path(self) -> Path:
+    def _name(self) -> str:
         digest = hashlib.sha256(repr((_FORMAT, self.image_size)).encode())
         for sample in self.samples:
             status = sample.image.stat()
             identity = (str(sample.image.absolute()), status.st_size, status.st_mtime_ns)
-            digest.update(repr(identity).encode(errors="surrogateescape"))
-        return files.cache_directory() / "images" / digest.hexdigest()
+            digest.update(repr((identity, sample.pixel_range)).encode(errors="surrogateescape"))
+        return digest.hexdigest()
 
     def _decode_into(self, path: Path) -> None:
         path.parent.mkdir(exist_ok=True)
@@ -87,7 +108,7 @@ class CachedImages:
                 file.writelines(decoders.map(self._decode, group))
 
     def _decode(self, sample: Sample) -> bytes:
-        pixels = load_image(sample.image)
+        pixels = load_image(sample.image, sample.pixel_range)
         if pixels.shape[:2] != (sample.height, sample.width):
             raise FeddetError(
                 f"{sample.image} is {pixels.shape[1]}×{pixels.shape[0]}, but its labels are for "

@@ -7,9 +7,9 @@ from statistics import median
 import numpy as np
 from PIL import Image, ImageOps
 
-from feddet.data.classes import ClassMap
-from feddet.data.dataset import Dataset, Record
+from feddet.data.dataset import Dataset
 from feddet.data.images import load_image
+from feddet.data.sample import Sample
 from feddet.errors import FeddetError
 from feddet.files import replacing
 from feddet.report.drawing import draw_boxes
@@ -20,23 +20,23 @@ _GAP = 4
 _FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
 
 
-def save_contact_sheet(dataset: Dataset, path: Path) -> None:
+def save_contact_sheet(dataset: Dataset, readable: list[Sample], path: Path) -> None:
     if path.suffix.lower() not in _FORMATS:
         raise FeddetError(f"{path}: a contact sheet's name must end in .png or .jpg")
     if path.resolve().is_relative_to(dataset.root.resolve()):
         raise FeddetError(f"{path} would become an image of the data set; write it elsewhere")
-    if not (readable := [record for record in dataset.records if record.width]):
+    if not readable:
         raise FeddetError(f"{dataset.root} has no readable images to draw")
     count = min(_IMAGES, len(readable))
-    records = [readable[index * len(readable) // count] for index in range(count)]
-    aspect = min(max(median(record.width / record.height for record in records), 0.5), 4)
+    samples = [readable[index * len(readable) // count] for index in range(count)]
+    aspect = min(max(median(sample.width / sample.height for sample in samples), 0.5), 4)
     columns = 3 if aspect > 2 else 6
     width, height = _SHEET_WIDTH // columns, round(_SHEET_WIDTH / columns / aspect)
     size = (min(columns, count) * width, math.ceil(count / columns) * height)
     sheet = Image.new("RGB", size, "white")
-    for index, record in enumerate(records):
+    for index, sample in enumerate(samples):
         row, column = divmod(index, columns)
-        tile = _tile(dataset, record, (width - _GAP, height - _GAP))
+        tile = _tile(sample, dataset.classes, (width - _GAP, height - _GAP))
         sheet.paste(tile, (column * width + _GAP // 2, row * height + _GAP // 2))
     try:
         with replacing(path) as scratch:
@@ -45,10 +45,10 @@ def save_contact_sheet(dataset: Dataset, path: Path) -> None:
         raise FeddetError(f"cannot write {path}: {error.strerror}") from error
 
 
-def _tile(dataset: Dataset, record: Record, size: tuple[int, int]) -> Image.Image:
-    image = Image.fromarray(load_image(dataset.root / record.image))
+def _tile(sample: Sample, classes: list[str], size: tuple[int, int]) -> Image.Image:
+    image = Image.fromarray(load_image(sample.image, sample.pixel_range))
     image = ImageOps.contain(image, size)
-    objects = ClassMap(dataset.classes, {}).annotations(record.boxes)
-    boxes_xyxy = objects.boxes_xyxy * (image.width / record.width)
-    captions = [dataset.classes[label] for label in objects.labels]
+    objects = sample.annotations
+    boxes_xyxy = objects.boxes_xyxy * (image.width / sample.width)
+    captions = [classes[label] for label in objects.labels]
     return Image.fromarray(draw_boxes(np.asarray(image), boxes_xyxy, objects.labels, captions))

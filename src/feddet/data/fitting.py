@@ -2,8 +2,6 @@
 
 import math
 
-import cv2
-
 from feddet.boxes import Pixels
 
 STRIDE = 32
@@ -27,6 +25,8 @@ def fitted_size(width: int, height: int, image_size: int) -> tuple[int, int]:
 
 
 def fit(pixels: Pixels, image_size: int) -> Pixels:
+    import cv2  # OpenCV is slow to import, and `inspect` needs only the sizes.
+
     height, width = pixels.shape[:2]
     size = fitted_size(width, height, image_size)
     # Bilinear sampling skips pixels below half size.

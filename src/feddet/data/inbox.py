@@ -8,17 +8,22 @@ from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 
 from feddet import files
 from feddet.boxes import NO_BOXES, Pixels
 from feddet.config.model import Config
-from feddet.data.cache import CachedImages
+from feddet.data.cache import CachedImages, writing_to_cache
 from feddet.data.fitting import fit, fitted_size
+from feddet.data.images import is_deep, load_image
+from feddet.data.pixel_range import PixelRange
 from feddet.data.problems import Problems
 from feddet.data.sample import Sample, Share
+from feddet.data.site_range import SiteRange
 from feddet.data.sources import VIDEO_SUFFIXES, Source, open_source
+from feddet.data.survey import TO_CHECK, misfit, require_measurable, survey
 from feddet.data.tree import Tree
 from feddet.errors import FeddetError
 
@@ -35,6 +40,7 @@ def inbox_share(folder: Path, config: Config) -> Share:
         raise FeddetError(f"{folder}: no such folder; give the folder that holds images or videos")
     tree = Tree(folder, Problems())
     tree.problems.raise_fatal(folder)
+    require_measurable((folder / name for name in tree.images), config)
     size = len(tree.images)
     for name in tree.files(*VIDEO_SUFFIXES):
         with suppress(FeddetError):  # it may still be being recorded
@@ -56,9 +62,10 @@ class _Entry:
 class Inbox:
     """The fitted images lie in turn in one nameless file, the store, which is memory-mapped."""
 
-    def __init__(self, folder: Path, config: Config) -> None:
-        self._folder, self._config = folder, config
-        self._store = tempfile.TemporaryFile(dir=files.cache_directory())  # noqa: SIM115
+    def __init__(self, folder: Path, config: Config, site_range: SiteRange) -> None:
+        self._folder, self._config, self._site_range = folder, config, site_range
+        self._pixel_range: PixelRange | None = None
+        self._store = _new_store()
         self._entries: dict[Path, _Entry] = {}
         self._listed: dict[Path, Stamp] = {}
         self._images = CachedImages([], config.train.image_size)
@@ -71,6 +78,24 @@ class Inbox:
         before, self._listed = self._listed, dict(self._listing())
         if (listing_s := time.monotonic() - started) > _QUICK_LISTING_S:
             self._list_after = started + listing_s / _SHARE_SPENT_LISTING
+        self._settle_range(
+            [path for path, stamp in self._listed.items() if before.get(path) != stamp]
+        )
+        with writing_to_cache():
+            self._refresh(before)
+        return self._images
+
+    def _settle_range(self, changed: list[Path]) -> None:
+        if not (extents := survey(changed, TO_CHECK)):
+            return
+        pixel_range = self._site_range.of(self._listed)
+        if pixel_range and pixel_range != self._pixel_range:
+            self._pixel_range = pixel_range
+            self._entries = {path: e for path, e in self._entries.items() if not is_deep(path)}
+            if note := misfit(pixel_range, extents):
+                log.warning("%s: %s", self._folder, note)
+
+    def _refresh(self, before: dict[Path, Stamp]) -> None:
         entries = {}
         for path, stamp in sorted(self._listed.items()):
             known = self._entries.get(path)
@@ -83,7 +108,6 @@ class Inbox:
             self._entries = entries
             self._compact()
             self._images = self._as_images()
-        return self._images
 
     def _listing(self) -> Iterator[tuple[Path, Stamp]]:
         tree = Tree(self._folder, Problems())
@@ -106,7 +130,7 @@ class Inbox:
             return
         with self._store:
             old = self._mapped()
-        self._store = tempfile.TemporaryFile(dir=files.cache_directory())  # noqa: SIM115
+        self._store = _new_store()
         for entry in self._entries.values():
             start = self._store.tell()
             entry.span = slice(start, start + self._store.write(old[entry.span].data))
@@ -123,20 +147,28 @@ class Inbox:
         return CachedImages(samples, side, pixels)
 
     def _write(self, path: Path) -> list[Sample]:
+        samples = []
         try:
-            source = open_source(path)
+            for index, pixels in self._frames(path):
+                self._store.write(fit(pixels, self._config.train.image_size).tobytes())
+                samples.append(Sample(path, pixels.shape[1], pixels.shape[0], NO_BOXES, index))
         except FeddetError as error:
             log.warning("left out until it changes: %s", error)
-            return []
-        samples, stride = [], _stride(source, self._config)
-        with closing(source.frames):
-            for frame in source.frames:
-                if frame.index % stride == 0:
-                    self._store.write(fit(frame.pixels, self._config.train.image_size).tobytes())
-                    height, width = frame.pixels.shape[:2]
-                    index = frame.index if source.fps else None
-                    samples.append(Sample(path, width, height, NO_BOXES, index))
         return samples
+
+    def _frames(self, path: Path) -> Iterator[tuple[int | None, Pixels]]:
+        if path.suffix.lower() not in VIDEO_SUFFIXES:
+            yield None, load_image(path, self._pixel_range)
+            return
+        video = open_source(path)
+        stride = _stride(video, self._config)
+        with closing(video.frames):
+            yield from ((f.index, f.pixels) for f in video.frames if f.index % stride == 0)
+
+
+def _new_store() -> IO[bytes]:
+    with writing_to_cache():
+        return tempfile.TemporaryFile(dir=files.cache_directory())
 
 
 def _stride(source: Source, config: Config) -> int:

@@ -5,11 +5,17 @@ from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 
+from feddet.config.model import USUAL_IMAGE_SIZE
+from feddet.data.classes import ClassMap
 from feddet.data.dataset import Dataset
-from feddet.data.images import UnreadableImageError, load_image
+from feddet.data.images import UnreadableImageError, read_pixels
+from feddet.data.pixel_range import PixelRange
 from feddet.data.problems import Problem, Problems
 from feddet.data.reading import read_dataset
+from feddet.data.sample import samples_of
+from feddet.data.small_objects import too_small
 from feddet.data.splits import role_of
+from feddet.data.survey import images_of, misfit, survey
 from feddet.files import sha256_of
 
 
@@ -22,23 +28,41 @@ class Inspection:
     classes: dict[str, int]  # boxes
     splits: dict[str, int]  # images
     problems: list[Problem]
+    pixel_range: PixelRange | None  # that a run would measure, if there are deep images
 
     @property
     def trainable(self) -> bool:
         return not any(problem.fatal for problem in self.problems)
 
 
-def inspect(path: Path | str, *, decode: bool = False, sheet: Path | None = None) -> Inspection:
-    """`decode` reads every pixel, not only headers. `sheet` is a picture to draw with boxes."""
+def inspect(
+    path: Path | str,
+    *,
+    decode: bool = False,
+    sheet: Path | str | None = None,
+    image_size: int = USUAL_IMAGE_SIZE,
+) -> Inspection:
+    """`decode` reads every pixel, not only headers. `sheet` is a picture to draw with boxes.
+
+    `image_size` is the `train.image_size` at which objects must be large enough to learn.
+    """
     dataset = read_dataset(Path(path))
     problems = Problems(dataset.problems)
     _find_leaks(dataset, problems)
     if decode:
         _find_damage(dataset, problems)
+    extents = survey(images_of(dataset))
+    pixel_range = PixelRange.covering(extents) if extents else None
+    if pixel_range and (note := misfit(pixel_range, extents)):
+        problems.warn(".", note)
+    readable = [record for record in dataset.records if record.width]
+    samples = samples_of(dataset, readable, ClassMap(dataset.classes, {}), pixel_range)
+    if note := too_small(samples, dataset.classes, image_size):
+        problems.warn(".", note)
     if sheet:
         from feddet.data.contact_sheet import save_contact_sheet  # OpenCV is slow to import.
 
-        save_contact_sheet(dataset, sheet)
+        save_contact_sheet(dataset, samples, Path(sheet))
     boxes = [box for record in dataset.records for box in record.boxes]
     counts = Counter(box.name.casefold() for box in boxes if not box.ignored)
     return Inspection(
@@ -49,6 +73,7 @@ def inspect(path: Path | str, *, decode: bool = False, sheet: Path | None = None
         classes={name: counts[name.casefold()] for name in dataset.classes},
         splits={name: len(dataset.splits[name]) for name in sorted(dataset.splits)},
         problems=sorted(problems, key=lambda problem: not problem.fatal),
+        pixel_range=pixel_range,
     )
 
 
@@ -90,6 +115,6 @@ def _find_damage(dataset: Dataset, problems: Problems) -> None:
     for record in dataset.records:
         try:
             if record.width:
-                load_image(dataset.root / record.image)
+                read_pixels(dataset.root / record.image)
         except UnreadableImageError as error:
             problems.refuse(record.image, error.advice)

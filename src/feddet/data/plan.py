@@ -8,12 +8,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from feddet.config.model import Config
+from feddet.data.cache import writing_to_cache
 from feddet.data.classes import renamed
 from feddet.data.dataset import Dataset
 from feddet.data.holdout import for_scoring
 from feddet.data.inbox import inbox_share
+from feddet.data.last_change import last_change
 from feddet.data.matching import KIND_FOLDERS
 from feddet.data.partition import client_names
+from feddet.data.pixel_range import PixelRange
 from feddet.data.planner import Planner
 from feddet.data.reading import read_dataset
 from feddet.data.sample import Sample, Share
@@ -38,6 +41,12 @@ class DataPlan:
     def folders(self) -> list[Path]:
         """All that hold a user's data, in which nothing may be written."""
         return [*self.roots, *(share.inbox for share in self.shares.values() if share.inbox)]
+
+    @property
+    def pixel_range(self) -> PixelRange | None:
+        """That of the deep images, if there are any and they share one."""
+        ranges = {s.pixel_range for samples in self.image_sets() for s in samples} - {None}
+        return ranges.pop() if len(ranges) == 1 else None
 
     def image_sets(self) -> list[list[Sample]]:
         shares = self.shares.values()
@@ -105,7 +114,7 @@ def plan_data(config: Config) -> DataPlan:
         )
     _check_self_labelling(config, shares)
     shares = {name: planner.labelled(name, share) for name, share in shares.items()}
-    planner.note_absent_classes(list(shares.values()), validation)
+    planner.note_unlearnable(list(shares.values()), validation)
     roots = [dataset.root.resolve() for dataset in datasets]
     return DataPlan(planner.classes, shares, [] if by_sites else validation, planner.notes, roots)
 
@@ -116,7 +125,8 @@ def plan_again(config: Config, sha256: str) -> DataPlan:
     if plan.sha256() != sha256:
         raise FeddetError(
             f"the images or labels in {', '.join(map(str, plan.roots))} differ from those that the "
-            "run was set up with: restore them, or start another run"
+            f"run was set up with{last_change(plan.roots)}. Restore them, or train on them as they "
+            "are in another --out, with `--set model.weights=RUN` to start from this run's model"
         )
     return plan
 
@@ -128,7 +138,7 @@ def plan_site(config: Config, path: Path, name: str) -> tuple[Share, list[str]]:
     planner = Planner(config, config.classes, [dataset])
     share = planner.site(dataset, name, scores=config.scoring.by == "sites", grows=True)
     share = planner.labelled(name, share)
-    planner.note_absent_classes([share], [])
+    planner.note_unlearnable([share], [])
     return share, planner.notes
 
 
@@ -178,7 +188,8 @@ def _plan_baseline(config: Config) -> DataPlan:
 def _path(config: Config) -> Path | None:
     if config.data.path or not config.data.generated_scenes:
         return config.data.path
-    return generate(config.data.generated_scenes, config.seed)
+    with writing_to_cache():
+        return generate(config.data.generated_scenes, config.seed)
 
 
 def _read(path: Path) -> Dataset:

@@ -7,7 +7,9 @@ from feddet.data.dataset import Dataset, Record
 from feddet.data.holdout import divide, for_scoring, where_present
 from feddet.data.partition import Item, client_names, deal, partition, pool
 from feddet.data.problems import listed
-from feddet.data.sample import Sample, Share
+from feddet.data.sample import Sample, Share, samples_of
+from feddet.data.small_objects import too_small
+from feddet.data.survey import choose_ranges
 from feddet.errors import FeddetError, suggest
 
 
@@ -30,13 +32,11 @@ class Planner:
         known = {name.casefold() for name in theirs}
         if idle := [name for name in config.data.rename if name.casefold() not in known]:
             self.notes.append(f"renamed, but not in this data: {listed(idle)}")
+        self.pixel_ranges, notes = choose_ranges(config, datasets)
+        self.notes += notes
 
     def samples(self, dataset: Dataset, records: list[Record]) -> list[Sample]:
-        root = dataset.root.resolve()
-        return [
-            Sample(root / r.image, r.width, r.height, self.class_map.annotations(r.boxes))
-            for r in records
-        ]
+        return samples_of(dataset, records, self.class_map, self.pixel_ranges.get(dataset.root))
 
     def site(self, dataset: Dataset, name: str, *, scores: bool, grows: bool = False) -> Share:
         random = seeds.generator(self.config.seed, "holdout", name) if scores else None
@@ -128,9 +128,12 @@ class Planner:
         labels = [index[own.casefold()] for own in self.config.labels[name]]
         return share.labelling_only(labels, len(self.classes))
 
-    def note_absent_classes(self, shares: list[Share], validation: list[Sample]) -> None:
+    def note_unlearnable(self, shares: list[Share], validation: list[Sample]) -> None:
+        """The classes that have no boxes, or boxes that are too small."""
         trained = [sample for share in shares if not share.labels_itself for sample in share.train]
         scored = validation or [sample for share in shares for sample in share.holdout]
+        if note := too_small(trained or scored, self.classes, self.config.train.image_size):
+            self.notes.append(note)
         for role, samples in (("training", trained), ("validation", scored)):
             present = {label for sample in samples for label in sample.annotations.labels.tolist()}
             absent = [name for label, name in enumerate(self.classes) if label not in present]

@@ -8,6 +8,9 @@ import numpy as np
 
 from feddet.boxes import NO_BOXES, Annotations
 from feddet.config.model import Config
+from feddet.data.classes import ClassMap
+from feddet.data.dataset import Dataset, Record
+from feddet.data.pixel_range import PixelRange
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +20,17 @@ class Sample:
     height: int
     annotations: Annotations
     frame: int | None = None  # where `image` is a video
+    pixel_range: PixelRange | None = None  # of its data set, where that has deep images
+
+
+def samples_of(
+    dataset: Dataset, records: list[Record], class_map: ClassMap, pixel_range: PixelRange | None
+) -> list[Sample]:
+    root = dataset.root.resolve()
+    return [
+        Sample(root / r.image, r.width, r.height, class_map.annotations(r.boxes), None, pixel_range)
+        for r in records
+    ]
 
 
 @dataclass(frozen=True)
@@ -37,6 +51,13 @@ class Share:
     def without_labels(self) -> "Share":
         train = [replace(sample, annotations=NO_BOXES) for sample in self.train]
         return replace(self, train=train, holdout=[], labels_itself=True)
+
+    def with_pixel_range(self, pixel_range: PixelRange | None) -> "Share":
+        train, holdout = (
+            [replace(sample, pixel_range=pixel_range) for sample in samples]
+            for samples in (self.train, self.holdout)
+        )
+        return replace(self, train=train, holdout=holdout)
 
     def labelling_only(self, labels: Sequence[int], class_count: int) -> "Share":
         unlabelled = [label for label in range(class_count) if label not in labels]

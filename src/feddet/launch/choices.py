@@ -46,6 +46,7 @@ def settled(config: Config, plan: DataPlan) -> Config:
 def _members(config: Config, plan: DataPlan) -> Settings:
     return {
         "classes": plan.classes,
+        "data.pixel_range": config.data.pixel_range or plan.pixel_range,
         "partition.clients": len(plan.shares),
         "train.threads": config.train.threads or max(1, cores() // max(1, len(plan.shares))),
     }

@@ -40,17 +40,28 @@ def set_up(
     """Nothing is written to the run directory until the config, data and model have been read."""
     own_authority = read_authority(authority) if authority else None
     if run.manifest_file.exists():
-        manifest = _continue(config, run, own_authority)
+        manifest = _continue(config, run, say, own_authority)
     else:
         manifest = _create(config, run, say, own_authority)
     hand_out(run, manifest, clients, evaluator)
     return manifest
 
 
-def _continue(requested: Config, run: RunDirectory, authority: Authority | None) -> Manifest:
+def _continue(
+    requested: Config, run: RunDirectory, say: Callable[[str], None], authority: Authority | None
+) -> Manifest:
     stored = run.read_manifest()
-    config = continued(stored.config, requested, run.root)
-    plan_again(config, stored.data_sha256)
+    # A run that has no pixel range may be given one, and then keeps it.
+    recorded, asked = stored.config.data.pixel_range, requested.data.pixel_range
+    config = continued(
+        stored.config.with_pixel_range(recorded or asked),
+        requested.with_pixel_range(asked or recorded),
+        run.root,
+    )
+    pixel_range = plan_again(config, stored.data_sha256).pixel_range
+    if pixel_range and not recorded:
+        config = config.with_pixel_range(pixel_range)
+        say(f"note: the run had no data.pixel_range for its deep images, and now has {pixel_range}")
     if authority and authority.certificate != read_authority(run.authority).certificate:
         raise FeddetError(f"{run.root} already has another authority: leave out --authority")
     manifest = stored.model_copy(update={"config": config})

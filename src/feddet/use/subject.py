@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from feddet.config.model import Config
+from feddet.config.protection import PrivacyConfig
 from feddet.data.dataset import Dataset, Record
 from feddet.data.plan import DataPlan, plan_again
 from feddet.data.planner import Planner
@@ -58,7 +59,7 @@ def _of_own_data(run: Manifest, plan: DataPlan, split: str) -> Subject:
     datasets = [_read(path) for path in dict.fromkeys(paths)]
     if not datasets:
         raise FeddetError("this run has no data on this machine; give a data set with --data")
-    planner = Planner(run.config, run.classes, datasets)
+    planner = _planner(run, datasets)
     found = {s.image: s for d in datasets for s in planner.samples(d, _records(d, split))}
     # Data that lacks these two splits was given them by the run.
     shares = plan.shares.values()
@@ -78,7 +79,7 @@ def _of_own_data(run: Manifest, plan: DataPlan, split: str) -> Subject:
 def _of_other_data(run: Manifest, path: Path, split: str | None) -> Subject:
     dataset = _read(path)
     try:
-        planner = Planner(run.config, run.classes, [dataset])
+        planner = _planner(run, [dataset])
     except FeddetError as error:  # its advice is for a run that has yet to start
         raise FeddetError(
             f"{dataset.root} has none of the run's classes ({listed(run.classes)}); it has "
@@ -94,6 +95,12 @@ def _of_other_data(run: Manifest, path: Path, split: str | None) -> Subject:
         f"{dataset.root} has no split named {name}; "
         + (advice if dataset.splits else "it has no splits, so leave out --split")
     )
+
+
+def _planner(run: Manifest, datasets: list[Dataset]) -> Planner:
+    """Without the run's privacy, which forbids measuring a pixel range only where it trains."""
+    config = run.config.model_copy(update={"privacy": PrivacyConfig()})
+    return Planner(config, run.classes, datasets)
 
 
 def _read(path: Path) -> Dataset:
