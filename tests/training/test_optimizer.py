@@ -48,8 +48,8 @@ def test_it_matches_torchs_optimizers_given_the_strategys_gradient(kind, strateg
 
     clipped = []
     for _ in range(6):
-        (loss_of(ours) * 1024).backward()
-        assert optimizer.step(0.01, 0.1, loss_scale=1024)
+        loss_of(ours).backward()
+        assert optimizer.step(0.01, 0.1)
         oracle.zero_grad()
         loss_of(theirs).backward()
         torch.nn.utils.clip_grad_norm_(theirs.values(), 2)

@@ -1,9 +1,10 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 
 from feddet.detectors.state import read_state
-from feddet.errors import FeddetError
 from feddet.tensors.schema import Kind
 from feddet.training.trainer import Diverged, Tally
 from tests.support.training import bench, same_bits
@@ -64,39 +65,6 @@ def test_batchnorm_stops_updating_from_the_given_round():
     assert not own.train(own.job(2))["1.running_mean"].any()
 
 
-def with_memory_for(own, images_that_fit):
-    """Stands in for a small GPU. Returns the sizes of the passes that it took."""
-    passes, loss = [], own.detector.loss
-
-    def limited(images, targets, progress):
-        if len(images) > images_that_fit:
-            raise torch.OutOfMemoryError
-        passes.append(len(images))
-        return loss(images, targets, progress)
-
-    own.detector.loss = limited
-    return passes
-
-
-def test_running_out_of_memory_falls_back_to_accumulation():
-    small, planned = (
-        bench({"train.batch_size": 8}),
-        bench({"train.batch_size": 2, "train.accumulate": 4}),
-    )
-    passes = with_memory_for(small, 3)
-
-    assert same_bits(small.train(small.job()), planned.train(planned.job()))
-    assert passes == [2] * 8
-
-
-def test_an_image_that_never_fits_is_an_error_that_says_what_to_do():
-    own = bench()
-    with_memory_for(own, 0)
-
-    with pytest.raises(FeddetError, match=r"smaller train\.image_size"):
-        own.train(own.job())
-
-
 def test_accumulation_gives_the_gradient_of_the_whole_batch():
     settings = {"train.optimizer": "sgd", "train.steps": 1, **FROZEN_STATISTICS}
     updates = []
@@ -154,10 +122,13 @@ def test_under_fedsgd_one_bad_batch_is_skipped_and_twenty_are_divergence():
     own = bench({"strategy.name": "fedsgd", "train.steps": 1, "rounds": 30})
     broken = own.weights | {"0.weight": own.weights["0.weight"] * np.nan}
 
+    state = Tally().state
     for number in range(1, 20):
-        assert not any(array.any() for array in own.train(own.job(number, broken)).values())
+        update = own.train(replace(own.job(number, broken), state=state), tally := Tally())
+        assert not any(array.any() for array in update.values())
+        state = tally.state
     with pytest.raises(Diverged):
-        own.train(own.job(20, broken))
+        own.train(replace(own.job(20, broken), state=state))
 
 
 def test_crops_mostly_hold_an_object_and_give_way_to_whole_images():

@@ -11,7 +11,6 @@ from feddet.data.plan import plan_again
 from feddet.data.sample import Share
 from feddet.detectors.member import join_run
 from feddet.errors import FeddetError
-from feddet.machine import cores
 from feddet.runs.manifest import RunDescription
 from feddet.wire.attendance import touch_heartbeat
 from feddet.wire.connection import Connection
@@ -82,8 +81,8 @@ class Host:
         self._shares = self._read_data(self._run, connection.membership)
         train, options = self._run.config.train, self._options
         if connection.membership.invited:
-            device, threads = options.device or "auto", options.threads or cores()
-        else:
+            device, threads = options.device or "auto", options.threads
+        else:  # never by the load, since the count changes the last bits of the weights
             device, threads = options.device or train.device, train.threads or 1
         detector = join_run(connection, self._run, device, threads, self._claims.slot)
         return Worker(self._run, detector, pause=self._rebalance)

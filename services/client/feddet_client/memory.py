@@ -7,17 +7,18 @@ from typing import NamedTuple
 
 import numpy as np
 from google.protobuf.message import DecodeError
+from numpy.typing import NDArray
+from pydantic import BaseModel
 
 from feddet.errors import FeddetError
 from feddet.tensors.files import TensorFile, save, without_prefix
 from feddet.tensors.schema import Tensors
-from feddet.training.trainer import Tally
+from feddet.training.trainer import Tally, TrainerState
 from feddet.v1.federation_pb2 import UpdateHeader
 
 log = logging.getLogger(__name__)
 
-_TALLY = "tally.json"
-_NOTHING = {"nothing": np.zeros(0)}
+_TALLY, _TRAINER = "tally.json", "trainer.json"
 
 
 class Carried(NamedTuple):
@@ -28,6 +29,7 @@ class Carried(NamedTuple):
     variate: Tensors  # the cᵢ that a lossy preset sent, still coded
     stand_ins: Tensors  # the global model's boxes for the classes that it does not label
     teacher: Tensors  # the running mean of the global weights, with which it labels itself
+    trainer: TrainerState = TrainerState()
 
 
 class Upload(NamedTuple):
@@ -50,20 +52,25 @@ class Memory:
             if path != counted and not path.name.startswith(f"round-{round_number}."):
                 path.unlink()
 
-    def carried(self, update_sha256: str, round_number: int) -> Carried:
+    def carried(
+        self, update_sha256: str, round_number: int, *, is_expected: bool = True
+    ) -> Carried:
         """What was left by the update that the aggregator says counted last."""
         tensors = _read(path) if (path := self._carried(update_sha256, round_number)) else {}
-        if update_sha256 and not tensors:
+        if is_expected and update_sha256 and not tensors:
             log.warning("%s has lost its last round's state, which starts afresh", self._folder)
-        return Carried(*(without_prefix(f"{part}/", tensors) for part in Carried._fields))
+        parts = {part: without_prefix(f"{part}/", tensors) for part in Carried._fields[:-1]}
+        trainer = tensors[_TRAINER].tobytes() if _TRAINER in tensors else "{}"
+        return Carried(**parts, trainer=TrainerState.model_validate_json(trainer))
 
     def carry(self, round_number: int, update_sha256: str, carried: Carried) -> None:
         tensors = {
             f"{part}/{name}": array
-            for part, named in carried._asdict().items()
-            for name, array in named.items()
+            for part in Carried._fields[:-1]
+            for name, array in getattr(carried, part).items()
         }
-        save(self._folder / f"round-{round_number}.{update_sha256}.carried", tensors or _NOTHING)
+        tensors[_TRAINER] = _as_array(carried.trainer)
+        save(self._folder / f"round-{round_number}.{update_sha256}.carried", tensors)
 
     def progress(self, round_number: int) -> tuple[Tally, Tensors | None]:
         if snapshot := _read(self._progress(round_number)):
@@ -71,8 +78,7 @@ class Memory:
         return Tally(), None
 
     def save_progress(self, round_number: int, tally: Tally, snapshot: Tensors) -> None:
-        encoded = np.frombuffer(tally.model_dump_json().encode(), np.uint8)
-        save(self._progress(round_number), {**snapshot, _TALLY: encoded})
+        save(self._progress(round_number), {**snapshot, _TALLY: _as_array(tally)})
 
     def upload(self, round_number: int) -> Upload | None:
         parts = _read(self._folder / f"round-{round_number}.upload")
@@ -102,6 +108,10 @@ class Memory:
 
     def _progress(self, round_number: int) -> Path:
         return self._folder / f"round-{round_number}.progress"
+
+
+def _as_array(model: BaseModel) -> NDArray[np.uint8]:
+    return np.frombuffer(model.model_dump_json().encode(), np.uint8)
 
 
 def _read(path: Path) -> Tensors:

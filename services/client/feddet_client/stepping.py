@@ -9,6 +9,7 @@ from contextlib import closing, contextmanager
 
 import torch
 
+from feddet.detectors import threads
 from feddet.training.trainer import Job, Tally, Trainer
 from feddet.v1 import federation_pb2 as pb
 from feddet.wire.retries import Outdated
@@ -59,6 +60,7 @@ def take_steps(
                 raise Outdated("the round has closed")
             if is_stopping or is_last:
                 break
+            threads.adapt()
     return tally
 
 

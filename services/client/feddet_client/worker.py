@@ -6,9 +6,11 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from feddet.detectors import threads
 from feddet.detectors.evaluation import evaluate
 from feddet.detectors.interface import Detector
 from feddet.detectors.state import load_state
+from feddet.errors import FeddetError
 from feddet.federation import scaffold
 from feddet.federation.averaging import moved
 from feddet.privacy.secure_sum import Breach
@@ -20,7 +22,7 @@ from feddet.tensors.schema import Tensors
 from feddet.training.batches import Batches
 from feddet.training.private import Lots
 from feddet.training.pseudo_labels import followed
-from feddet.training.trainer import Diverged, Job, Trainer
+from feddet.training.trainer import Diverged, Job, Trainer, TrainerState
 from feddet.v1 import federation_pb2 as pb
 from feddet.v1.privacy_pb2 import SecureAnswer, SecureTask
 from feddet.wire.retries import Outdated, Refused
@@ -46,6 +48,7 @@ class Worker:
         self._coding = Coding(run.tensors, run.config.transfer.preset)
         self._pulled: tuple[str, int, Tensors] = ("", 0, {})
 
+    @threads.following_load()
     def perform(self, site: Site, task: pb.AttendResponse) -> None:
         number = max(task.train.round, task.score.round, task.secure.round)
         where = {"round": number, "client": site.name}
@@ -67,6 +70,8 @@ class Worker:
                 failure = pb.ReportFailureRequest(round=number, message=str(error))
                 site.attendance.connection.call("ReportFailure", failure)
             if self._run.config.participation.quorum is None:  # the round cannot close without it
+                if isinstance(error, Diverged):
+                    raise FeddetError(f"{site.name}: {error}") from None
                 raise
             log.error("%s", error, extra=where)
 
@@ -101,7 +106,7 @@ class Worker:
         config = self._run.config.with_rounds(task.rounds)
         has_moments = self._trainer.optimizer.has_moments
         carries = self._coding.is_lossy or site.unlabelled or site.labeller or has_moments
-        before = memory.carried(task.last_update_sha256 if carries else "", task.round)
+        before = memory.carried(task.last_update_sha256, task.round, is_expected=bool(carries))
         weights = self._weights(site, task.round - 1, task.weights_sha256)
         found = current_stand_ins(
             site, config, task.round, self._detector, weights, before.stand_ins
@@ -120,23 +125,25 @@ class Worker:
                 unsent = without_prefix(CODED_DELTA, before.owed).items()
                 start = {**weights, **moved(weights, unsent, self._run.tensors)}
             correction = self._correction(site, task, before)
-            job = Job(task.round, batches, start, correction, before.moments)
-            update = self._update(site, job, memory, claims)
+            job = Job(task.round, batches, start, correction, before.moments, before.trainer)
+            update, state = self._update(site, job, memory, claims)
             moments = self._trainer.optimizer.moments()
         else:
-            update, moments = self._no_update(), before.moments
+            update, moments, state = self._no_update(), before.moments, before.trainer
 
         packed, owed = sending.packed(update, weights, self._coding, before.owed)
         upload = sending.upload(packed, claims)
-        if carries:  # before the push, since after it they may be needed
+        # Before the push, since after it they may be needed. A round may be one short step, so
+        # nothing is written for a site that has nothing to carry.
+        if carries or not before.trainer == state == TrainerState():
             variate = {n: part for n, part in packed.items() if n.startswith(CODED_VARIATE)}
-            after = Carried(moments, owed, variate, found, teacher)
+            after = Carried(moments, owed, variate, found, teacher, state)
             memory.carry(task.round, upload.header.sha256, after)
         return upload
 
     def _update(
         self, site: Site, job: Job, memory: Memory, claims: pb.UpdateHeader
-    ) -> tuple[Tensors, Tensors]:
+    ) -> tuple[tuple[Tensors, Tensors], TrainerState]:
         """Adds its steps, time and losses to `claims`."""
         try:
             tally = take_steps(self._trainer, job, site, memory, claims.examples, self._pause)
@@ -145,10 +152,14 @@ class Worker:
             if not self._run.config.privacy.is_per_client:
                 raise
             log.error("training diverged, so only noise is sent: failing would tell of the images")
-            return self._no_update()
+            return self._no_update(), job.state
+        if tally.skipped:
+            where = {"round": job.round_number, "client": site.name}
+            message = "skipped %d of %d steps, whose loss or gradient was not finite"
+            log.warning(message, tally.skipped, tally.steps, extra=where)
         claims.steps, claims.train_seconds = tally.steps, tally.seconds
         claims.losses.update(tally.mean_losses())
-        return update
+        return update, tally.state
 
     def _no_update(self) -> tuple[Tensors, Tensors]:
         shapes = self._run.tensors.trained()

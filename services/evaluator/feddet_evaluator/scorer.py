@@ -8,6 +8,7 @@ from feddet.boxes import Detections, Ints
 from feddet.config.model import Config
 from feddet.data.cache import CachedImages
 from feddet.data.images import load_image
+from feddet.detectors import threads
 from feddet.detectors.evaluation import score_detector
 from feddet.detectors.interface import Detector
 from feddet.detectors.state import load_state
@@ -30,6 +31,7 @@ class Scorer:
         self._confidence = config.scoring.confidence
         self._scene = pick_scene(images.samples)
 
+    @threads.following_load()
     def score(
         self, task: pb.ScoreTask, models: Iterable[tuple[str | None, Tensors]]
     ) -> pb.SubmitScoresRequest:

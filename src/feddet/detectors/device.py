@@ -1,8 +1,13 @@
 """Where a detector runs, and in what precision."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 
+from feddet.detectors import threads
 from feddet.detectors.interface import Detector
+from feddet.detectors.out_of_memory import PassSize
 from feddet.errors import FeddetError
 
 
@@ -32,9 +37,27 @@ def pick_precision(wanted: str, device: torch.device) -> torch.dtype:
 def place(detector: Detector, device: torch.device, precision: str = "auto") -> None:
     if device.type == "cuda":
         torch.cuda.set_device(device)
-    detector.network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    network, layout = detector.network, torch.channels_last
+    PassSize().fit(1, lambda _: network.to(device, memory_format=layout))  # type: ignore[call-overload]
     detector.precision = pick_precision(precision, device)
 
 
 def device_of(detector: Detector) -> torch.device:
     return next(detector.network.parameters()).device
+
+
+@contextmanager
+def in_precision(detector: Detector, precision: torch.dtype) -> Iterator[None]:
+    usual, detector.precision = detector.precision, precision
+    try:
+        yield
+    finally:
+        detector.precision = usual
+
+
+def placement(detector: Detector) -> str:
+    """Such as "on GPU 0 (Tesla T4) in float16"."""
+    device, precision = device_of(detector), str(detector.precision).removeprefix("torch.")
+    if device.type == "cuda":
+        return f"on GPU {device.index} ({torch.cuda.get_device_name(device)}) in {precision}"
+    return f"on the CPU in {precision}, with {threads.described()}"

@@ -2,14 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import torch
 
 from feddet.boxes import Detections, Floats, Pixels
 from feddet.data.fitting import PAD_GREY, padded
+from feddet.detectors import threads
 from feddet.detectors.device import device_of
 from feddet.detectors.interface import Detector
+from feddet.detectors.out_of_memory import PassSize
 
 SCORING_CONFIDENCE = 0.001  # low enough to trace the whole precision-recall curve
 # Small enough for a CPU's cache, and large enough to fill a GPU.
@@ -17,6 +20,7 @@ _PIXELS_PER_BATCH = {"cpu": 2**19, "cuda": 2**23}
 
 
 @torch.no_grad()
+@threads.following_load()
 def find_objects(
     detector: Detector,
     fitted: Sequence[Pixels],
@@ -35,15 +39,28 @@ def find_objects(
     found = {}
     for (height, width), indices in by_shape.items():
         batch_size = max(1, _PIXELS_PER_BATCH[device.type] // (height * width))
+        pass_size = PassSize()
         for start in range(0, len(indices), batch_size):
             batch = indices[start : start + batch_size]
             canvas = np.full((len(batch), height, width, 3), PAD_GREY, np.uint8)
             for slot, index in zip(canvas, batch, strict=True):
                 slot[: fitted[index].shape[0], : fitted[index].shape[1]] = fitted[index]
-            images = torch.from_numpy(canvas).to(device).permute(0, 3, 1, 2).float().div_(255)
-            for index, rows in zip(batch, detector.detect(images, min_confidence), strict=True):
-                found[index] = _restore(rows.cpu().numpy(), fitted[index], original_sizes[index])
+            threads.adapt()
+            detect = partial(_detect, detector, canvas, min_confidence)
+            for index, rows in zip(batch, pass_size.fit(len(batch), detect), strict=True):
+                found[index] = _restore(rows, fitted[index], original_sizes[index])
     return [found[index] for index in range(len(fitted))]
+
+
+def _detect(
+    detector: Detector, canvas: Pixels, min_confidence: float, images_per_pass: int
+) -> list[Floats]:
+    """Each image's rows, from (n, height, width, 3) bytes."""
+    found = []
+    for part in torch.from_numpy(canvas).split(images_per_pass):
+        images = part.to(device_of(detector)).permute(0, 3, 1, 2).float().div_(255)
+        found += [rows.cpu().numpy() for rows in detector.detect(images, min_confidence)]
+    return found
 
 
 def _restore(rows: Floats, fitted: Pixels, original_size: tuple[int, int]) -> Detections:

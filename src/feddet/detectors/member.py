@@ -3,9 +3,9 @@
 import logging
 
 import cv2
-import torch
 
-from feddet.detectors.device import pick_device, place
+from feddet.detectors import threads
+from feddet.detectors.device import pick_device, place, placement
 from feddet.detectors.interface import Detector
 from feddet.detectors.stored import assemble
 from feddet.machine import keep_freed_memory
@@ -17,15 +17,20 @@ log = logging.getLogger(__name__)
 
 
 def join_run(
-    connection: Connection, run: RunDescription, device: str, threads: int, replica: int
+    connection: Connection, run: RunDescription, device: str, thread_count: int | None, replica: int
 ) -> Detector:
-    """It has the run's fixed tensors. The rest come with each task."""
+    """It has the run's fixed tensors. The rest come with each task.
+
+    With no `thread_count`, the threads follow the machine's load.
+    """
     chosen = pick_device(device, replica)
-    torch.set_num_threads(threads)
+    if thread_count:
+        threads.fix(thread_count)
     cv2.setNumThreads(0)
     keep_freed_memory()
     fixed = connection.pull(pb.PullRequest(artifact=pb.ARTIFACT_FIXED), connection.is_run_open)
-    detector = assemble(run, fixed)
-    place(detector, chosen, run.config.train.precision)
-    log.info("ready on %s, in %s, with %d threads", chosen, detector.precision, threads)
+    with threads.following_load():
+        detector = assemble(run, fixed)
+        place(detector, chosen, run.config.train.precision)
+    log.info("running %s", placement(detector))
     return detector

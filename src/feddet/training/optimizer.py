@@ -64,17 +64,16 @@ class LocalOptimizer:
             parameter.grad = None
 
     @torch.no_grad()
-    def step(self, lr: float, weight_decay: float, loss_scale: float = 1.0) -> bool:
+    def step(self, lr: float, weight_decay: float) -> bool:
         """Use up the parameters' gradients. Returns False, and changes nothing, if not finite."""
         parameters, reference = list(self._parameters.values()), list(self._reference.values())
         gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in parameters]
         self.clear_gradients()
-        norm = torch.nn.utils.get_total_norm(gradients, foreach=True).item() / loss_scale
+        norm = torch.nn.utils.get_total_norm(gradients, foreach=True).item()
         if not math.isfinite(norm):
             return False
-        limit = self._train.clip_norm or math.inf
-        if (factor := (limit / norm if norm > limit else 1.0) / loss_scale) != 1:
-            torch._foreach_mul_(gradients, factor)
+        if norm > (limit := self._train.clip_norm or math.inf):
+            torch._foreach_mul_(gradients, limit / norm)
 
         if self._sums:
             torch._foreach_add_(list(self._sums.values()), gradients)

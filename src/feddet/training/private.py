@@ -51,12 +51,11 @@ class Lots:
 def set_private_gradient(
     parameters: Sequence[Tensor],
     lot: Lot,
-    backward: Callable[[Batch, float], object],
+    use_gradient: Callable[[Batch, Callable[[], bool]], object],
     privacy: PrivacyConfig,
-    loss_scale: float,
     divisor: float,
 ) -> None:
-    """`backward` leaves one image's gradient, times a scale, on the parameters."""
+    """`use_gradient` puts one image's unscaled gradient on the parameters, and then calls back."""
     sizes = [parameter.numel() for parameter in parameters]
     noise = np.zeros(sum(sizes), np.float32)
     randomness.add_gaussian(noise, privacy.sigma * privacy.clip_norm)
@@ -65,19 +64,21 @@ def set_private_gradient(
         torch.empty_like(parameter).copy_(part.view(parameter.shape))
         for parameter, part in zip(parameters, parts, strict=True)
     ]
+
+    def add_clipped() -> bool:
+        reached = [index for index, p in enumerate(parameters) if p.grad is not None]
+        gradients = [p.grad for p in parameters if p.grad is not None]
+        for parameter in parameters:
+            parameter.grad = None
+        norm = torch.nn.utils.get_total_norm(gradients, foreach=True).item()
+        if reached and math.isfinite(norm):
+            factor = privacy.clip_norm / max(norm, privacy.clip_norm)
+            torch._foreach_add_([sums[index] for index in reached], gradients, alpha=factor)
+        return math.isfinite(norm)
+
     for example in lot.examples:
-        # Each image starts from the same scale, so that none bears on another's gradient.
-        for scale in sorted({loss_scale, math.sqrt(loss_scale), 1.0}, reverse=True):
-            backward(example, scale)
-            reached = [index for index, p in enumerate(parameters) if p.grad is not None]
-            gradients = [p.grad for p in parameters if p.grad is not None]
-            for parameter in parameters:
-                parameter.grad = None
-            norm = torch.nn.utils.get_total_norm(gradients, foreach=True).item() / scale
-            if reached and math.isfinite(norm):  # or it counts as zero: to skip the step would tell
-                factor = privacy.clip_norm / max(norm, privacy.clip_norm) / scale
-                torch._foreach_add_([sums[index] for index in reached], gradients, alpha=factor)
-                break
+        # A gradient that is never finite counts as zero, since to skip the step would tell of it.
+        use_gradient(example, add_clipped)
     torch._foreach_div_(sums, divisor)
     for parameter, total in zip(parameters, sums, strict=True):
         parameter.grad = total

@@ -1,31 +1,38 @@
-"""One trainer lives as long as its client, and trains one round at a time."""
+"""One trainer lives as long as its client process, and trains one round at a time.
 
-import logging
-from collections.abc import Generator
-from dataclasses import dataclass
+The process may host several sites. So the trainer keeps nothing from one round to the next: all
+that a site carries over comes with its job, and leaves with its tally.
+"""
+
+import math
+import random
+from collections.abc import Callable, Generator
+from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import torch
 from pydantic import BaseModel
+from torch.amp.grad_scaler import GradScaler
 
 from feddet.config.model import Config
-from feddet.detectors.device import device_of
+from feddet.detectors.device import device_of, in_precision
 from feddet.detectors.interface import Detector
 from feddet.detectors.masking import ClassMask
+from feddet.detectors.out_of_memory import PassSize
 from feddet.detectors.state import batchnorms, load_state, named_tensors, read_state
 from feddet.errors import FeddetError
 from feddet.federation.schedule import rates
 from feddet.tensors.files import with_prefix, without_prefix
 from feddet.tensors.schema import Kind, Schema, Tensors
 from feddet.training.batches import Batch, Batches
+from feddet.training.buffers import SavedBuffers
+from feddet.training.loss_scale import LossScale
 from feddet.training.optimizer import LocalOptimizer
 from feddet.training.private import Lot, Lots, set_private_gradient
 
-log = logging.getLogger(__name__)
-
 _STEPS_THAT_REPAY_COMPILING = 10_000
 _PREFETCH_THREADS = 4
-_FLOAT16_LOSS_SCALE = 2.0**10
 _MAX_SKIPS_IN_A_ROW = 20
 _FASTEST_BATCHNORM_MOMENTUM = 0.4
 
@@ -34,8 +41,17 @@ class Diverged(FeddetError):
     def __init__(self, round_number: int) -> None:
         super().__init__(
             f"training diverged in round {round_number}: the loss or the weights are no longer "
-            "finite. Start a run with a lower train.lr"
+            "finite. If no other site diverges, check this one's images and labels. Otherwise "
+            "start a run with a lower train.lr"
         )
+
+
+class TrainerState(BaseModel):
+    """What one site's earlier steps mean for its next."""
+
+    skips_in_a_row: int = 0
+    loss_scale: LossScale = LossScale()
+    pass_size: PassSize = PassSize()
 
 
 @dataclass(frozen=True)
@@ -45,6 +61,7 @@ class Job:
     weights: Tensors  # the global model's trained tensors
     correction: Tensors  # SCAFFOLD's c − cᵢ, else empty
     moments: Tensors  # from the client's last counted round, or empty
+    state: TrainerState = field(default_factory=TrainerState)  # from the same round
 
 
 class Tally(BaseModel):
@@ -53,9 +70,10 @@ class Tally(BaseModel):
     examples: int = 0  # in the data that it was done on
     steps: int = 0
     images: int = 0  # in those steps, except under privacy per image
-    skipped: int = 0  # of those, for a gradient that was not finite
+    skipped: int = 0  # of those, for a loss or gradient that was not finite
     loss_sums: dict[str, float] = {}
     seconds: float = 0.0  # kept by whoever has the clock
+    state: TrainerState = TrainerState()  # after those steps
 
     def mean_losses(self) -> dict[str, float]:
         return {name: total / (self.steps - self.skipped) for name, total in self.loss_sums.items()}
@@ -76,24 +94,23 @@ class Trainer:
         self._batchnorms = {
             name: (layer, layer.momentum) for name, layer in batchnorms(detector.network).items()
         }
-        self._images_per_pass = config.train.images_per_pass
-        self._first_scale = _FLOAT16_LOSS_SCALE if detector.precision == torch.float16 else 1.0
-        self._loss_scale = self._first_scale
+        self._first_buffers = SavedBuffers(detector.network)
+        self._buffers_before_step = SavedBuffers(detector.network)
         self._mask = ClassMask(detector)
-        self._skips_in_a_row = 0
         self._compiled = False
 
     def train(
         self, job: Job, tally: Tally, snapshot: Tensors | None = None
     ) -> Generator[None, None, None]:
         """Yield after each step, when the caller may take a snapshot, or stop."""
+        self._first_buffers.restore()  # those that are not averaged are in no job's weights
+        self.optimizer.clear_gradients()
         if snapshot:
             load_state(self._detector, without_prefix("weights/", snapshot))
         else:
             load_state(self._detector, job.weights)
+            tally.state = job.state.model_copy(deep=True)
         self.optimizer.begin(job.weights, job.correction, snapshot or job.moments)
-        if self.config.privacy.is_differential:  # the last job may have been another site's
-            self._loss_scale, self._skips_in_a_row = self._first_scale, 0
         self._set_modes(job)
         self._compile_if_it_pays(job.batches.per_round * self.config.rounds)
 
@@ -101,14 +118,14 @@ class Trainer:
         for batch in job.batches.of_round(job.round_number, tally.steps, threads):
             tally.steps += 1
             tally.images += len(batch) if isinstance(batch, Batch) else 0
-            if (losses := self._step(batch, job.round_number)) is not None:
-                self._skips_in_a_row = 0
+            if (losses := self._step(batch, job.round_number, tally.state)) is not None:
+                tally.state.skips_in_a_row = 0
                 for name, loss in losses.items():
                     tally.loss_sums[name] = tally.loss_sums.get(name, 0) + loss
             else:
                 tally.skipped += 1
-                self._skips_in_a_row += 1
-                if self._skips_in_a_row >= _MAX_SKIPS_IN_A_ROW:
+                tally.state.skips_in_a_row += 1
+                if tally.state.skips_in_a_row >= _MAX_SKIPS_IN_A_ROW:
                     raise Diverged(job.round_number)
             yield
 
@@ -133,22 +150,53 @@ class Trainer:
             return {**delta, **{n: np.negative(g, out=g) for n, g in gradient.items()}}, {}
         return delta, gradient
 
-    def _step(self, batch: Batch | Lot, round_number: int) -> dict[str, float] | None:
-        """The losses, or None if the gradient is not finite at any loss scale."""
-        lr, decay = rates(batch.progress, round_number, self.config.train)
-        if isinstance(batch, Lot):  # its losses are withheld
-            privacy, divisor = self.config.privacy, self.config.train.images_per_step
-            set_private_gradient(
-                self._parameters, batch, self._backward, privacy, self._loss_scale, divisor
-            )
-            return {} if self.optimizer.step(lr, decay) else None
-        while True:
-            losses = self._backward(batch, self._loss_scale)
-            if self.optimizer.step(lr, decay, self._loss_scale):
+    def _step(
+        self, batch: Batch | Lot, round_number: int, state: TrainerState
+    ) -> dict[str, float] | None:
+        """The losses, or None if the step had to be skipped."""
+        descend = partial(
+            self.optimizer.step, *rates(batch.progress, round_number, self.config.train)
+        )
+        if isinstance(batch, Batch):
+            return self._use_gradient(batch, descend, state)
+        privacy, divisor = self.config.privacy, self.config.train.images_per_step
+        set_private_gradient(self._parameters, batch, self._use_alone, privacy, divisor)
+        return {} if descend() else None  # its losses are withheld
+
+    def _use_alone(self, example: Batch, use: Callable[[], bool]) -> None:
+        """All images start from one scale and one state, so none bears on another's gradient."""
+        self._use_gradient(example, use, TrainerState())
+        self._buffers_before_step.restore()
+
+    def _use_gradient(
+        self, batch: Batch, use: Callable[[], bool], state: TrainerState
+    ) -> dict[str, float] | None:
+        """Call `use` with the batch's gradient on the parameters. It says whether that is finite.
+
+        After an overflow in float16 the pass is repeated at the lowered scale, and then in float32.
+        Returns the losses, or None for a batch that is never finite, which leaves no trace.
+        """
+        self._buffers_before_step.save()
+        own, scale = self._detector.precision, state.loss_scale.model_copy()
+        precisions = [own, own, torch.float32] if own == torch.float16 else [own]
+        images = min(len(batch), self.config.train.images_per_pass)
+        while precisions:
+            precision = precisions.pop(0)
+            scaler = scale.scaler(self.device, precision)
+            with in_precision(self._detector, precision), self._mask.leaving_out(batch.left_out):
+                backward = partial(self._backward, batch, scaler)
+                losses = state.pass_size.fit(images, backward, self._undo_passes)
+            if not math.isfinite(sum(losses.values())):
+                precisions = precisions[-1:]  # no scale mends the forward pass
+            elif scale.step(scaler, self._parameters, use):
+                state.loss_scale = scale
                 return losses
-            if self._loss_scale == 1:
-                return None
-            self._loss_scale /= 2
+            self._undo_passes()
+        return None
+
+    def _undo_passes(self) -> None:
+        self.optimizer.clear_gradients()
+        self._buffers_before_step.restore()
 
     def _set_modes(self, job: Job) -> None:
         self._detector.network.train()
@@ -173,35 +221,20 @@ class Trainer:
             self._detector.network.compile()
             self._compiled = True
 
-    def _backward(self, batch: Batch, loss_scale: float) -> dict[str, float]:
-        """Accumulate the batch's gradient, in smaller passes if the device runs out of memory."""
-        while True:
-            try:
-                with self._mask.leaving_out(batch.left_out):
-                    return self._backward_in_passes(batch, loss_scale)
-            except torch.OutOfMemoryError:
-                if self._images_per_pass == 1:
-                    raise FeddetError(
-                        "one image does not fit in the GPU's memory: use a smaller "
-                        "train.image_size or model, or freeze part of it"
-                    ) from None
-            # Out here, the exception no longer holds the failed pass's activations.
-            self._images_per_pass //= 2
-            log.warning("out of memory: now %d images at a time", self._images_per_pass)
-            self.optimizer.clear_gradients()
-            torch.cuda.empty_cache()
-
-    def _backward_in_passes(self, batch: Batch, loss_scale: float) -> dict[str, float]:
+    def _backward(self, batch: Batch, scaler: GradScaler, images_per_pass: int) -> dict[str, float]:
+        """Accumulate the batch's scaled gradient, and return its losses."""
+        random.seed(batch.seed)  # a plug-in's detector may draw from these two as well
+        np.random.seed(batch.seed % 2**32)
         # Not torch.manual_seed, which queues a call for each kind of device that is not in use.
         torch.default_generator.manual_seed(batch.seed)
         if self.device.type == "cuda":
             torch.cuda.manual_seed(batch.seed)
         total = torch.zeros((), device=self.device)
-        for start in range(0, len(batch), self._images_per_pass):
-            part = slice(start, start + self._images_per_pass)
+        for start in range(0, len(batch), images_per_pass):
+            part = slice(start, start + images_per_pass)
             images, targets = batch.tensors(part, self.device)
             losses = self._detector.loss(images, targets, batch.progress)
             weighted = torch.stack(list(losses.values())) * (len(images) / len(batch))
-            (weighted.sum() * loss_scale).backward()
+            scaler.scale(weighted.sum()).backward()
             total = total + weighted.detach()
         return dict(zip(losses, total.tolist(), strict=True))

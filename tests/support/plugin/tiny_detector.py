@@ -1,5 +1,7 @@
 """A real detector of a few thousand weights, added the way that a user's package would add one."""
 
+import os
+
 import torch
 from torch import nn
 from torch.nn import functional
@@ -8,6 +10,7 @@ from feddet.config.architecture import Architecture
 from feddet.detectors.interface import Detector
 
 STRIDE = 16
+BROKEN_LABEL = "TINY_BROKEN_LABEL"  # names a label whose boxes make the loss NaN
 
 
 class Tiny(Detector):
@@ -33,6 +36,8 @@ class Tiny(Detector):
         wanted[targets.image_index, row, column, targets.labels] = 1
         offsets = corners - torch.stack([column, row, column, row], 1)
         misses = cells[targets.image_index, row, column, :4] - offsets
+        if BROKEN_LABEL in os.environ and int(os.environ[BROKEN_LABEL]) in targets.labels:
+            misses = misses * torch.nan
         return {
             "cls": 10 * functional.binary_cross_entropy_with_logits(cells[..., 4:], wanted),
             "box": misses.abs().sum() / max(1, misses.numel()),

@@ -1,6 +1,7 @@
 """DETR and its descendants as detectors."""
 
 import inspect
+import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
@@ -26,6 +27,8 @@ _HEAD_PARTS = (
     "bbox_predictor", "bbox_embed", "bbox_head", "lqe_layers",
 )  # fmt: skip
 _SOFTMAX_MODELS = ("detr", "table-transformer", "yolos")  # the last logit is "no object"
+# What the library's box check and SciPy's matching say of predictions that are not finite.
+_NOT_FINITE = re.compile(r"boxes\d must be in|invalid numeric entries|cost matrix is infeasible")
 
 
 class TransformersDetector(Detector):
@@ -49,7 +52,12 @@ class TransformersDetector(Detector):
             {"class_labels": image_labels, "boxes": image_boxes}
             for image_labels, image_boxes in zip(targets.labels.split(counts), boxes, strict=True)
         ]
-        return {"set": self._forward(images, labels=labels).loss}
+        try:
+            return {"set": self._forward(images, labels=labels).loss}
+        except ValueError as error:
+            if not _NOT_FINITE.search(str(error)):
+                raise
+        return {"set": images.new_full((), torch.nan, requires_grad=True)}
 
     def candidates(self, images: Tensor) -> tuple[Tensor, Tensor]:
         outputs = self._forward(images)
