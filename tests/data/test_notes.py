@@ -1,4 +1,4 @@
-"""What is said of objects that are too small, and of data that has changed."""
+"""What is said of objects that are too small, of changed data, and of a cache that fails."""
 
 import os
 
@@ -37,6 +37,18 @@ def test_inspect_a_run_and_a_site_say_that_objects_are_too_small(
     for said in (problem.message, *map(" ".join, (plan_data(config(tmp_path)).notes, site_notes))):
         assert f"boxes of drone are too small to learn: about {usual} pixels" in said
         assert advice in said
+
+
+def test_an_inspection_prints_as_one_short_line(tmp_path):
+    found = feddet.inspect(frames(tmp_path, (3840, 2160), 5))
+    assert repr(found) == "<Inspection: kitti, 4 images, 8 boxes, 2 classes, 0 errors, 1 warnings>"
+
+
+def test_a_run_names_a_cache_that_it_cannot_use_before_it_builds_a_model(tmp_path, monkeypatch):
+    data = frames(tmp_path / "data", (640, 320), 50)
+    monkeypatch.setenv("FEDDET_CACHE", str(data / "0.txt/cache"))
+    with pytest.raises(FeddetError, match=r"cache folder .*0\.txt/cache.*FEDDET_CACHE"):
+        feddet.init({"model.weights": "none"}, tmp_path / "run", data=data)
 
 
 def test_the_advised_size_is_enough(tmp_path):

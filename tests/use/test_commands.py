@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import typer
@@ -13,6 +14,8 @@ import feddet
 from feddet.cli import use
 from feddet.detectors import registry
 from feddet.detectors.geometry import iou
+from feddet.use.results import Prediction
+from tests.data.deep import save
 from tests.detectors.small_models import CLASSES, IMAGE_SIZE, scenes, trained
 
 
@@ -23,6 +26,7 @@ def run(tmp_path_factory):
     config = {
         "classes": CLASSES,
         "model": {"weights": str(folder / "mine.pt")},
+        "data": {"pixel_range": [8000, 8256]},
         "partition": {"clients": 0},
         "train": {"image_size": IMAGE_SIZE},
     }
@@ -51,6 +55,16 @@ def test_predict_prints_json_and_never_reuses_a_folder(run, command):
     second = command("predict", run, "scene.png", "--labels", "gt.txt", "--no-draw")
     assert "Switches  0, with 1 of 1 labelled boxes matched" in second
     assert [path.name for path in Path("predictions-2").iterdir()] == ["detections.jsonl"]
+
+
+def test_predict_maps_deep_images_by_the_runs_range_or_the_one_given(run, command):
+    pixels, *_ = next(scenes())
+    expected = feddet.predict(run, pixels, round=0).frames[0].objects
+    assert expected
+    assert feddet.predict(run, pixels + np.uint16(8000)).frames[0].objects == expected
+    save(Path("deep.tif"), pixels * np.uint16(16))
+    printed = command("predict", run, "deep.tif", "--pixel-range", 0, 4096, "--json")
+    assert Prediction.model_validate_json(printed).frames[0].objects == expected
 
 
 def test_an_export_is_named_after_its_run_and_can_start_another(run, command):

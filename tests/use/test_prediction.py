@@ -1,21 +1,27 @@
+import io
 import json
 import os
 
 import cv2
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
-from feddet.data.sources import Frame, open_source
+from feddet.data.pixel_range import PixelRange
+from feddet.data.sources import Frame
 from feddet.errors import FeddetError
 from feddet.report.drawing import colour_of
 from feddet.use.consistency import ConsistencyMeter
+from feddet.use.inputs import open_input
 from feddet.use.prediction import Predictor, process
+from tests.data.deep import block, dataset, levels
+from tests.data.folders import encoded
 from tests.use.squares import ColourDetector, boxes_at, frame_at, save_video
 
 
 def predict(source, out=None, meter=None, **options):
-    return process(Predictor(ColourDetector(), 0.5, meter), open_source(source), out, **options)
+    return process(Predictor(ColourDetector(), 0.5, meter), open_input(source), out, **options)
 
 
 def boxes_in(frame):
@@ -51,6 +57,58 @@ def test_a_name_that_is_not_text_still_makes_json(tmp_path):
     except OSError:
         pytest.skip("this file system allows only UTF-8 names")
     assert "caf" in predict(tmp_path).model_dump_json()
+
+
+def test_arrays_pil_images_and_paths_give_the_same_boxes_alone_or_in_a_list(tmp_path):
+    rgb = frame_at(1)
+    (tmp_path / "a").mkdir()
+    for name in ("a/x.png", "x.png"):
+        Image.fromarray(rgb).save(tmp_path / name)
+    turned = Image.open(io.BytesIO(encoded(Image.fromarray(np.rot90(rgb)), "PNG", orientation=6)))
+    bgr, opaque = rgb[..., ::-1].copy(), np.dstack([rgb, np.full_like(rgb[..., 0], 255)])
+    in_memory = [rgb, bgr[..., ::-1], opaque, Image.fromarray(rgb).convert("P"), turned]
+    stills = [*in_memory, tmp_path / "a/x.png", f"{tmp_path}/a/../x.png"]
+    result = predict(stills, tmp_path / "out")
+    assert [frame.image for frame in result.frames] == [None] * 5 + ["a/x.png", "x.png"]
+    assert len([*(tmp_path / "out").rglob("*.jpg")]) == len(stills)
+    others = *stills, rgb / 255, rgb.astype(int), np.stack([rgb] * 2), iter(stills), (rgb,)
+    for frame in (frame for each in (result, *map(predict, others)) for frame in each.frames):
+        np.testing.assert_array_equal(boxes_in(frame), boxes_at(1))
+        assert [found.confidence for found in frame.objects] == [1, 1]
+    assert repr(result) == str(result) == "<Prediction: 7 frames, found 7 red, 7 green, 0 problems>"
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ([], "is empty"),
+        (None, "image 0 is a NoneType"),
+        (np.zeros((3, 32, 64), np.uint8), r"shape \(3, 32, 64\)"),
+        (np.zeros((0, 0, 3), np.uint8), "shape"),
+        (torch.zeros(32, 64, 3), "image 0 is a Tensor"),
+        ([frame_at(0), b"bytes"], "image 1 is a bytes"),
+        ([frame_at(0), "absent.png"], r"absent\.png: cannot read"),
+        (["drive.mp4"], "by itself"),
+    ],
+)
+def test_what_is_no_image_is_refused(tmp_path, given, message):
+    with pytest.raises(FeddetError, match=message):
+        predict(given, tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("in_memory", [False, True])
+def test_deep_images_share_one_range_which_is_the_runs_if_it_has_one(tmp_path, in_memory):
+    arrays = [block(600, 4000)] * 3 + [block(160, 800)]
+    given = arrays if in_memory else dataset(tmp_path, arrays)
+    for pixel_range, dim, problem in (
+        (None, (10, 50), "so [0,4096] is taken from these"),
+        (PixelRange(0, 8192), (5, 25), ""),
+        (PixelRange(5000, 6000), (0, 0), "nearly blank"),
+    ):
+        source = open_input(given, pixel_range)
+        assert levels([*source.frames][-1].pixels) == dim
+        assert [problem in each for each in source.problems] == [True] * bool(problem)
 
 
 def test_a_video_is_tracked_and_written_back(tmp_path):

@@ -35,6 +35,13 @@ def predict(
             min=0, max=1, help="The lowest to report. By default, that of the run's score."
         ),
     ] = None,
+    pixel_range: Annotated[
+        tuple[float, float] | None,
+        typer.Option(
+            metavar="LOW HIGH",
+            help="Black and white in images of more than 8 bits. By default, the run's.",
+        ),
+    ] = None,
     track: Annotated[
         bool, typer.Option("--track", help="Follow objects, and measure flicker and jitter.")
     ] = False,
@@ -68,8 +75,9 @@ def predict(
             run,
             source,
             out or unused_folder("predictions"),
-            round_number=round_number,
+            round=round_number,
             confidence=confidence,
+            pixel_range=pixel_range,
             track=track,
             labels=labels,
             draw=draw,

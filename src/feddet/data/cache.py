@@ -3,6 +3,7 @@
 import hashlib
 import math
 import os
+import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -21,6 +22,7 @@ from feddet.errors import FeddetError
 _FORMAT = 2
 _UNUSED_FOR_S = 14 * 24 * 3600
 _DECODED_AT_ONCE = 64
+_PROBE_BYTES = 1 << 16
 
 
 @contextmanager
@@ -38,6 +40,12 @@ def writing_to_cache(needed_bytes: int = 0) -> Iterator[None]:
             f"cannot write{needs} to the cache folder {folder}: {error.strerror or error}. Make "
             "room there, or set FEDDET_CACHE to another folder"
         ) from error
+
+
+def require_cache() -> None:
+    """For before a library that writes there, and would not say what the folder is."""
+    with writing_to_cache(), tempfile.TemporaryFile(dir=files.cache_directory()) as probe:
+        probe.write(bytes(_PROBE_BYTES))
 
 
 class CachedImages:

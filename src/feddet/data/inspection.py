@@ -30,6 +30,14 @@ class Inspection:
     problems: list[Problem]
     pixel_range: PixelRange | None  # that a run would measure, if there are deep images
 
+    def __repr__(self) -> str:
+        errors = sum(problem.fatal for problem in self.problems)
+        return (
+            f"<Inspection: {self.format}, {self.images:,} images, {self.boxes:,} boxes, "
+            f"{len(self.classes):,} classes, {errors:,} errors, "
+            f"{len(self.problems) - errors:,} warnings>"
+        )
+
     @property
     def trainable(self) -> bool:
         return not any(problem.fatal for problem in self.problems)

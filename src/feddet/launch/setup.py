@@ -9,7 +9,7 @@ from pathlib import Path
 from feddet import files
 from feddet.config.changes import continued
 from feddet.config.model import Config
-from feddet.data.cache import CachedImages
+from feddet.data.cache import CachedImages, require_cache
 from feddet.data.plan import DataPlan, plan_again, plan_data
 from feddet.errors import FeddetError
 from feddet.launch.choices import settled
@@ -76,6 +76,7 @@ def _create(
 ) -> Manifest:
     plan = plan_data(requested)
     _require_free(run, plan)
+    require_cache()
     config = settled(requested, plan)
     for note in plan.notes:
         say(f"note: {note}")

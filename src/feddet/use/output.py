@@ -4,7 +4,6 @@ from itertools import count
 from pathlib import Path
 from typing import Self
 
-import cv2
 import numpy as np
 from PIL import Image
 
@@ -13,6 +12,7 @@ from feddet.data.sources import Source
 from feddet.errors import FeddetError
 from feddet.report.drawing import draw_boxes
 from feddet.use.results import FrameResult
+from feddet.use.video import VideoWriter
 
 
 def unused_folder(stem: str) -> Path:
@@ -31,8 +31,7 @@ class Output:
     def __init__(self, folder: Path, fps: float | None, *, draw: bool) -> None:
         """With `fps`, the annotated frames make one video."""
         self._folder, self._fps, self._draw = folder, fps, draw
-        self._video: cv2.VideoWriter | None = None
-        self._video_frames = 0
+        self._video: VideoWriter | None = None
 
     def __enter__(self) -> Self:
         self._folder.mkdir(parents=True, exist_ok=True)
@@ -41,19 +40,21 @@ class Output:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._video:
-            self._video.release()
-        self._lines.close()
+        with self._lines:
+            if self._video:
+                self._video.close()
 
     def add(self, pixels: Pixels, result: FrameResult) -> None:
         self._lines.write(result.model_dump_json() + "\n")
         if not self._draw:
             return
         annotated = _annotate(pixels, result)
-        if result.image is None:
-            self._add_to_video(annotated, result.index)
-        else:
-            self._save_image(annotated, result.image)
+        if not self._fps:
+            self._save_image(annotated, result.image or f"{result.index}.jpg")
+            return
+        path = self._folder / "video.mp4"
+        self._video = self._video or VideoWriter(path, self._fps, result.width, result.height)
+        self._video.add(annotated, result.index)
 
     def _save_image(self, pixels: Pixels, name: str) -> None:
         # a.jpg and a.png may both be there, so the old suffix stays.
@@ -62,20 +63,6 @@ class Output:
         while path.exists():
             path = path.with_name(f"{path.name}.jpg")
         Image.fromarray(pixels).save(path, quality=90)
-
-    def _add_to_video(self, pixels: Pixels, index: int) -> None:
-        height, width = pixels.shape[:2]
-        even = np.pad(pixels, [(0, height % 2), (0, width % 2), (0, 0)], "edge")  # as MPEG needs
-        if self._video is None:
-            path, codec = self._folder.absolute() / "video.mp4", cv2.VideoWriter.fourcc(*"mp4v")
-            assert self._fps is not None
-            self._video = cv2.VideoWriter(str(path), codec, self._fps, even.shape[1::-1])
-            if not self._video.isOpened():
-                raise FeddetError(f"cannot write {path}; use --no-draw for the JSON alone")
-        bgr = cv2.cvtColor(even, cv2.COLOR_RGB2BGR)
-        for _ in range(self._video_frames, index + 1):  # a dropped frame's time still passes
-            self._video.write(bgr)
-        self._video_frames = index + 1
 
 
 def _annotate(pixels: Pixels, result: FrameResult) -> Pixels:

@@ -3,7 +3,7 @@
 import time
 from array import array
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
@@ -11,19 +11,24 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from feddet.config.loading import validate
 from feddet.data.fitting import fit
-from feddet.data.sources import Frame, Source, open_source
+from feddet.data.sources import Frame, Source
+from feddet.data.survey import run_range
 from feddet.detectors.device import pick_device, place
 from feddet.detectors.inference import find_objects
 from feddet.detectors.interface import Detector
 from feddet.detectors.stored import load_detector
 from feddet.errors import FeddetError
+from feddet.runs.directory import RunDirectory
 from feddet.runs.results import stated_confidence
 from feddet.use.consistency import ConsistencyMeter
 from feddet.use.identity import IdentityCounter, read_tracks
+from feddet.use.inputs import open_input
 from feddet.use.output import Output, check_folder
 from feddet.use.reader import Reader
 from feddet.use.results import Found, FrameResult, Prediction, Speed
+from feddet.use.stills import Still
 
 
 class Predictor:
@@ -73,11 +78,12 @@ class Predictor:
 
 def predict(
     run: Path | str,
-    source: Path | str,
+    source: Still | Iterable[Still],
     out: Path | str | None = None,
     *,
-    round_number: int | None = None,
+    round: int | None = None,
     confidence: float | None = None,
+    pixel_range: tuple[float, float] | None = None,
     track: bool = False,
     labels: Path | str | None = None,
     draw: bool = True,
@@ -86,7 +92,10 @@ def predict(
     precision: str = "float32",
     on_frame: Callable[[FrameResult, Source], None] | None = None,
 ) -> Prediction:
-    """Find objects with the model of a run's best round, or of `round_number`.
+    """Find objects with the model of a run's best round, or of `round`.
+
+    `source` is a path or URL, an RGB or grey array, a PIL image, or a list of images of any of
+    those kinds. `pixel_range` replaces the run's, for images of more than 8 bits.
 
     Nothing is written without `out`, a new folder. `labels` holds the true tracks, and implies
     `track`. Ctrl-C ends a live source, and the result is still returned.
@@ -94,13 +103,16 @@ def predict(
     if confidence is not None and not 0 <= confidence <= 1:
         raise FeddetError(f"the confidence must be from 0 to 1, not {confidence}")
     identity = IdentityCounter(read_tracks(Path(labels))) if labels else None
-    detector = load_detector(Path(run), round_number).deployed()
+    given = run_range(validate({"data.pixel_range": pixel_range}))
+    recorded = run_range(RunDirectory(Path(run)).read_manifest().config)
+    detector = load_detector(Path(run), round).deployed()
     place(detector, pick_device(device), precision)
     if confidence is None:
-        confidence = stated_confidence(Path(run), round_number)
+        confidence = stated_confidence(Path(run), round)
     meter = ConsistencyMeter(identity) if track or identity else None
     predictor = Predictor(detector, confidence, meter)
-    opened = open_source(source)  # last, or a stream would pile up while the model loads
+    # Last, or a stream would pile up while the model loads.
+    opened = open_input(source, given or recorded)
     folder = None if out is None else Path(out)
     return process(predictor, opened, folder, draw=draw, max_frames=max_frames, on_frame=on_frame)
 

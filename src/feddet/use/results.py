@@ -4,6 +4,8 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from feddet.data.problems import listed
+
 
 class Found(BaseModel):
     name: str
@@ -15,7 +17,7 @@ class Found(BaseModel):
 
 class FrameResult(BaseModel):
     index: int
-    image: str | None
+    image: str | None  # None for a video's frame, or an image in memory
     width: int
     height: int
     objects: list[Found]
@@ -54,3 +56,12 @@ class Prediction(BaseModel):
     consistency: Consistency | None
     problems: list[str]
     frames: list[FrameResult]  # empty for a live source, which need never end
+
+    def __repr__(self) -> str:
+        found = listed((f"{count:,} {name}" for name, count in self.counts.items() if count), 5)
+        return (
+            f"<Prediction: {self.frame_count:,} frames, found {found or 'nothing'}, "
+            f"{len(self.problems):,} problems>"
+        )
+
+    __str__ = __repr__
