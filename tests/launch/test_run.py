@@ -204,6 +204,6 @@ def test_exported_folders_train_with_one_command(shared_data, tmp_path, name):
 def test_predict_uses_the_confidence_of_the_rounds_score(finished):
     run, results = finished
 
-    prediction = feddet.predict(run, run / "scene.png", round_number=3)
+    prediction = feddet.predict(run, run / "scene.png", round=3)
 
     assert prediction.confidence == results.rounds[2].score.confidence

@@ -4,10 +4,12 @@ import json
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 import typer
 from PIL import Image
+from safetensors import safe_open
 from typer.testing import CliRunner
 
 import feddet
@@ -65,6 +67,16 @@ def test_predict_maps_deep_images_by_the_runs_range_or_the_one_given(run, comman
     save(Path("deep.tif"), pixels * np.uint16(16))
     printed = command("predict", run, "deep.tif", "--pixel-range", 0, 4096, "--json")
     assert Prediction.model_validate_json(printed).frames[0].objects == expected
+
+
+@pytest.mark.parametrize("format", ["safetensors", pytest.param("onnx", marks=pytest.mark.slow)])
+def test_an_export_carries_the_pixel_range(run, tmp_path, format):
+    path = feddet.export(run, format, tmp_path / f"model.{format}")
+    if format == "onnx":
+        metadata = onnxruntime.InferenceSession(path).get_modelmeta().custom_metadata_map
+    else:
+        metadata = safe_open(path, "np").metadata()
+    assert json.loads(metadata["pixel_range"]) == [8000, 8256]
 
 
 def test_an_export_is_named_after_its_run_and_can_start_another(run, command):

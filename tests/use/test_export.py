@@ -40,6 +40,7 @@ def export(tmp_path, monkeypatch):
     """Exports a model by its name, in place of a run's."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(exporting, "load_detector", lambda run, _: trained(run.name))
+    monkeypatch.setattr(exporting, "recorded_range", lambda run: None)
     return exporting.export
 
 

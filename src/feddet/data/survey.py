@@ -12,6 +12,7 @@ from feddet.data.dataset import Dataset
 from feddet.data.images import UnreadableImageError, is_deep, read_pixels
 from feddet.data.pixel_range import Extent, PixelRange
 from feddet.errors import FeddetError
+from feddet.runs.directory import RunDirectory
 
 TO_MEASURE = 64  # images
 TO_CHECK = 8
@@ -40,6 +41,10 @@ def _extent(path: Path) -> Extent | None:
 
 def run_range(config: Config) -> PixelRange | None:
     return PixelRange(*config.data.pixel_range) if config.data.pixel_range else None
+
+
+def recorded_range(run: Path) -> PixelRange | None:
+    return run_range(RunDirectory(run).read_manifest().config)
 
 
 def require_measurable(images: Iterable[Path], config: Config) -> None:

@@ -17,6 +17,7 @@ from onnxscript import ir
 from torch import Tensor, nn
 
 from feddet.data.fitting import STRIDE
+from feddet.data.pixel_range import PixelRange
 from feddet.detectors.geometry import to_cxcywh
 from feddet.detectors.interface import Detector
 from feddet.errors import FeddetError
@@ -38,7 +39,7 @@ class _Candidates(nn.Module):
         return torch.cat([to_cxcywh(boxes_xyxy), scores], dim=-1).transpose(1, 2)
 
 
-def save_onnx(detector: Detector, path: Path) -> None:
+def save_onnx(detector: Detector, path: Path, pixel_range: PixelRange | None) -> None:
     detector = detector.deployed()
     # A length of one, in the batch or in a feature map, would be taken as fixed.
     side = max(detector.architecture.image_size, 2 * STRIDE)
@@ -63,7 +64,8 @@ def save_onnx(detector: Detector, path: Path) -> None:
         node.metadata_props.clear()  # stack traces, with this machine's paths
     if detector.architecture.image_size != _ULTRALYTICS_DEFAULT_SIZE:
         _leave_batch_axis_unnamed(program.model.graph)
-    program.model.metadata_props.update(_metadata(detector) | _ultralytics_metadata(detector))
+    metadata = _metadata(detector, pixel_range) | _ultralytics_metadata(detector)
+    program.model.metadata_props.update(metadata)
     program.save(path, external_data=False)
     _verify(
         detector, path, torch.rand(3, 3, side + STRIDE, side - STRIDE, generator=torch.Generator())
@@ -80,12 +82,13 @@ def _leave_batch_axis_unnamed(graph: ir.Graph) -> None:
             value.shape = ir.Shape([None if "batch" in str(axis) else axis for axis in value.shape])
 
 
-def _metadata(detector: Detector) -> dict[str, str]:
+def _metadata(detector: Detector, pixel_range: PixelRange | None) -> dict[str, str]:
     """Each value is JSON. Ultralytics makes every key an attribute of its model."""
     entries = {
         "feddet_format": _FORMAT,
         "classes": detector.architecture.classes,
         "image_size": detector.architecture.image_size,
+        "pixel_range": pixel_range,
         "nms_iou": detector.nms_iou,
         "one_label": detector.one_label,
     }

@@ -14,13 +14,12 @@ import torch
 from feddet.config.loading import validate
 from feddet.data.fitting import fit
 from feddet.data.sources import Frame, Source
-from feddet.data.survey import run_range
+from feddet.data.survey import recorded_range, run_range
 from feddet.detectors.device import pick_device, place
 from feddet.detectors.inference import find_objects
 from feddet.detectors.interface import Detector
 from feddet.detectors.stored import load_detector
 from feddet.errors import FeddetError
-from feddet.runs.directory import RunDirectory
 from feddet.runs.results import stated_confidence
 from feddet.use.consistency import ConsistencyMeter
 from feddet.use.identity import IdentityCounter, read_tracks
@@ -104,7 +103,6 @@ def predict(
         raise FeddetError(f"the confidence must be from 0 to 1, not {confidence}")
     identity = IdentityCounter(read_tracks(Path(labels))) if labels else None
     given = run_range(validate({"data.pixel_range": pixel_range}))
-    recorded = run_range(RunDirectory(Path(run)).read_manifest().config)
     detector = load_detector(Path(run), round).deployed()
     place(detector, pick_device(device), precision)
     if confidence is None:
@@ -112,7 +110,7 @@ def predict(
     meter = ConsistencyMeter(identity) if track or identity else None
     predictor = Predictor(detector, confidence, meter)
     # Last, or a stream would pile up while the model loads.
-    opened = open_input(source, given or recorded)
+    opened = open_input(source, given or recorded_range(Path(run)))
     folder = None if out is None else Path(out)
     return process(predictor, opened, folder, draw=draw, max_frames=max_frames, on_frame=on_frame)
 
