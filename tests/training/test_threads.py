@@ -1,6 +1,7 @@
 """The thread policy, on a simulated machine."""
 
 import os
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -10,6 +11,8 @@ from hypothesis import strategies as st
 from feddet.detectors import threads
 from feddet.detectors.evaluation import evaluate
 from feddet.detectors.threads import ThreadPolicy, Usage, read_usage
+from feddet_client.memory import Memory
+from feddet_client.stepping import take_steps
 from tests.support.training import bench
 
 STEP_S, SLOWDOWN = 0.6, 35
@@ -77,18 +80,38 @@ def test_only_the_cores_that_it_may_use_count_as_idle(monkeypatch):
 
 
 @pytest.fixture
-def counts_in_scoring(monkeypatch):
-    """Scores on a machine of four cores, of which two are busy."""
-    own, usual, machine, seen = bench(), torch.get_num_threads(), Machine(4), set()
+def machine(monkeypatch):
+    """Torch's count follows this machine of four cores, of which two have been busy."""
+    usual, machine = torch.get_num_threads(), Machine(4)
     machine.steps(2, 2)
     for name, value in {"_policy": machine.policy, "_is_fixed": False, "cores": lambda: 4}.items():
         monkeypatch.setattr(threads, name, value)
     for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS"):
         monkeypatch.delenv(name, raising=False)
-    own.detector.network.register_forward_hook(lambda *_: seen.add(torch.get_num_threads()))
     torch.set_num_threads(4)
-    yield lambda: evaluate(own.detector, own.images) and seen
+    yield machine
     torch.set_num_threads(usual)
+
+
+@pytest.fixture
+def counts_in_scoring(machine):
+    own, seen = bench(), set()
+    own.detector.network.register_forward_hook(lambda *_: seen.add(torch.get_num_threads()))
+    return lambda: evaluate(own.detector, own.images) and seen
+
+
+def test_a_client_gives_up_its_threads_in_the_middle_of_a_round(machine, tmp_path):
+    own, seen = bench({"train.steps": 3}), []
+
+    def under_load(*_):
+        seen.append(torch.get_num_threads())
+        machine.step(busy=3)
+
+    own.detector.network.register_forward_hook(under_load)
+    with threads.following_load():
+        take_steps(own.trainer, own.job(), Mock(), Memory(tmp_path), len(own.images), Mock())
+
+    assert seen == [2, 1, 1]
 
 
 def test_scoring_follows_the_load_and_leaves_the_callers_count(counts_in_scoring):

@@ -20,7 +20,7 @@ from feddet_client.site import Site
 log = logging.getLogger(__name__)
 
 # Writing a masked upload is a large part of so short a round. Made again it has the same
-# bytes, or else the site leaves the sum.
+# bytes, or else the site leaves the sum. An invited site's may not, since its thread count varies.
 _CHEAP_TO_REPEAT_S = 2
 
 
@@ -87,7 +87,8 @@ class Sending:
 
     def keep(self, upload: Upload) -> None:
         is_dear = upload.header.train_seconds > _CHEAP_TO_REPEAT_S
-        if self._privacy.is_differential or (self._masking and is_dear):
+        is_invited = self._site.attendance.connection.membership.invited
+        if self._privacy.is_differential or (self._masking and (is_dear or is_invited)):
             self._memory.keep_upload(upload)
 
     def send(self, upload: Upload) -> None:

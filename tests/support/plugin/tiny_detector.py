@@ -11,6 +11,7 @@ from feddet.detectors.interface import Detector
 
 STRIDE = 16
 BROKEN_LABEL = "TINY_BROKEN_LABEL"  # names a label whose boxes make the loss NaN
+MOST_THREADS = "TINY_MOST_THREADS"  # with more, the network fails
 
 
 class Tiny(Detector):
@@ -25,6 +26,7 @@ class Tiny(Detector):
         super().__init__(architecture, nn.Sequential(*layers, nn.Dropout(0.05), head))
 
     def _predict(self, images):
+        assert torch.get_num_threads() <= float(os.environ.get(MOST_THREADS, "inf"))
         with self.autocast(images):
             return self.network(images).float().permute(0, 2, 3, 1)
 
