@@ -171,6 +171,16 @@ LAYOUTS = {
         SEEN | {"x.csv": TENSORFLOW_HEADER + "a.png,200,100,cone,.1,.1,.3,.5"},
         None,
     ),
+    "csv with quoted decimal commas": (
+        SEEN | {"x.csv": OPEN_IMAGES_HEADER + 'a.png,x,cone,1,"0,100","0,3","0,1","0,5",0'},
+        None,
+    ),
+    "csv with a title above its class names": (
+        SEEN
+        | {"x.csv": OPEN_IMAGES_HEADER + "a,x,/m/01,1,.1,.3,.1,.5,0"}
+        | {"classes.csv": "Our classes\nName,Id\ncone,/m/01"},
+        None,
+    ),
     "csv open images": (
         {"validation/a.png": IMAGE, "class-descriptions-boxable.csv": "/m/01,cone\n/m/02,cube"}
         | {"validation-annotations-bbox.csv": OPEN_IMAGES_HEADER + "a,x,/m/01,1,.1,.3,.1,.5,-1"},
@@ -280,6 +290,7 @@ FAULTS = [
     (SEEN | {"a.json": labelme({"points": [[1, None]]})}, "shapes[0].points[0][1]"),
     (SEEN | {"a.json": labelme(), "b.json": "", "b.png": IMAGE}, "b.json line 1: not valid JSON"),
     (SEEN | {"x.csv": TENSORFLOW + "a.png,200,100,cone,1,,2,3"}, "line 3: no value for ymin"),
+    (SEEN | {"x.csv": TENSORFLOW.replace("60", '"1,060"')}, "write decimals with a point"),
     (SEEN | {"x.csv": "image,x1,y1,x2,y2\na.png,1,1,5,5"}, "line 1: the header lacks class"),
     (SEEN | {"x.json": label_studio(x=None, rle=[1])}, "a brush's mask is not read"),
     (SEEN | {"x.json": json.dumps([{"labels": bdd_labels()}] * 2)}, "frames[0] needs the `name`"),
@@ -529,6 +540,12 @@ def test_what_tools_write_is_not_data(tmp_path):
     files |= dict.fromkeys(empty + outputs, IMAGE) | {"runs/detect/predict/labels/d.txt": YOLO}
     files |= {"mine/train/labels/a.txt": YOLO * 2}
     assert boxes_of(tmp_path, files).keys() == {"images/train/a.png", *empty}
+
+
+def test_two_ways_to_type_an_accent_are_one_class(tmp_path):
+    files = SEEN | {"a.json": labelme({"label": "caf\xe9"}, {"label": "cafe\u0301"})}
+    assert [box[0] for box in boxes_of(tmp_path, files)["a.png"]] == ["caf\xe9"] * 2
+    assert read_dataset(tmp_path).classes == ["caf\xe9"]
 
 
 def test_cvat_tracks(tmp_path):

@@ -1,6 +1,7 @@
 """A path to a Dataset: recognizes the format, then checks the labels against the images."""
 
 import re
+import unicodedata
 from pathlib import Path
 
 from feddet.data import limits
@@ -105,6 +106,12 @@ def _record(tree: Tree, entry: Entry, *, has_image: bool) -> Record:
 def _classes(declared: list[str], records: list[Record], problems: Problems) -> list[str]:
     """The declared classes, then the others by name. Spellings that differ in case are one."""
     used = {box.name for record in records for box in record.boxes}
+    # An accent is one character or two, by the keyboard. Where both occur, they are one class.
+    composed = {n: unicodedata.normalize("NFC", n) for n in (*declared, *used)}
+    twins = {name: form for name, form in composed.items() if name != form and form in composed}
+    for record in records if twins else ():
+        record.boxes[:] = [box._replace(name=twins.get(box.name, box.name)) for box in record.boxes]
+    declared, used = [twins.get(n, n) for n in declared], {twins.get(n, n) for n in used}
     by_folded: dict[str, str] = {}
     for name in declared + sorted(
         used, key=lambda n: (len(n) if n.isdigit() else 99, n.lower(), n)

@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import dataclass
+from itertools import dropwhile
 from posixpath import basename
 
 from feddet.data import limits
@@ -28,6 +29,7 @@ _HEADINGS = {
 _TABLE = Table(
     {heading: column for column, every in _HEADINGS.items() for heading in every.split()},
     marks=set(_CORNERS),
+    numeric=(*_CORNERS, "width", "height"),
 )
 _MACHINE_IDS = ("/m/", "/g/")  # how Open Images names its classes
 
@@ -111,9 +113,11 @@ def _descriptions(tree: Tree) -> dict[str, str]:
     """Open Images' names by id, from class-descriptions-boxable.csv or FiftyOne's classes.csv."""
     by_id = {}
     for file in (*tree.files(*SUFFIXES), *tree.not_chosen):
-        if "class" in basename(file).casefold():
+        if "class" in basename(file).casefold() and b"/m/" in tree.start_of(file, limits.MIB):
             with tree.problems.reading(file):
-                for _, (id_, *names) in rows_of(tree.streamed(file, limits.LABEL_BYTES)):
-                    if id_.startswith(_MACHINE_IDS) and any(names[:1]):
-                        by_id[id_] = names[0]
+                lines = tree.streamed(file, limits.LABEL_BYTES)
+                for _, cells in rows_of(dropwhile(lambda line: "/m/" not in line, lines)):
+                    ids = [cell for cell in cells if cell.startswith(_MACHINE_IDS)]
+                    if ids and (name := next((c for c in cells if c and c not in ids), None)):
+                        by_id[ids[0]] = name
     return by_id

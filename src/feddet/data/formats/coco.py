@@ -82,32 +82,35 @@ def is_coco(tree: Tree, file: str) -> bool:
 
 
 def read(tree: Tree, images: ImageIndex, files: list[str]) -> Labels:
-    labels = Labels()
+    labels, uploads = Labels(), Uploads(tree, images)
     for file in files:
         with tree.problems.reading(file):
             parsed = parse_json(tree.text(file, limits.INDEX_BYTES))
             document = validated(parsed, _DOCUMENT, "COCO detection labels")
             del parsed  # It is several times the size of the file.
-            entries = _entries(tree, images, file, document)
+            entries = _entries(
+                tree, uploads if _is_label_studios(document) else images, file, document
+            )
             labels.entries += entries
             labels.classes += _classes(document)
             declare_split(labels, _split(file), entries)
     return labels
 
 
-def _entries(tree: Tree, images: ImageIndex, file: str, document: _Document) -> list[Entry]:
+def _entries(
+    tree: Tree, images: ImageIndex | Uploads, file: str, document: _Document
+) -> list[Entry]:
     names = {category.id: category.name for category in document.categories}
     boxes: dict[int | str, list[Box]] = {image.id: [] for image in document.images}
     if len(boxes) < len(document.images):
         raise MalformedError("two images have one id; give each its own")
     if any(names[category.id] != category.name for category in document.categories):
         raise MalformedError("two categories have one id; give each its own")
-    uploads = Uploads(tree, images) if _is_label_studios(document) else None
     paths = {}
     for image in document.images:
         with tree.problems.reading(file):
-            paths[image.id] = (uploads or images).find(image.file_name, file) or image.file_name
-    stretches = _turn_upright(tree, document, paths) if uploads else {}
+            paths[image.id] = images.find(image.file_name, file) or image.file_name
+    stretches = _turn_upright(tree, document, paths) if _is_label_studios(document) else {}
     for index, annotation in enumerate(document.annotations):
         where = f"annotations[{index}]"
         if annotation.image_id not in boxes:
@@ -167,7 +170,10 @@ def _turn_upright(tree: Tree, document: _Document, paths: dict[Id, str]) -> dict
 def _corners(annotation: _Annotation) -> shapes.Corners | None:
     match annotation.bbox:
         case [x, y, width, height]:
-            return shapes.rotated((x, y, x + width, y + height), _degrees(annotation))
+            corners = x, y, x + width, y + height
+            return (
+                shapes.rotated(corners, _degrees(annotation)) if annotation.attributes else corners
+            )
         case None | [] | [_, _, _, _, _]:
             with suppress(ValueError):
                 polygons = _POLYGONS.validate_python(annotation.segmentation)

@@ -30,11 +30,15 @@ def label_files(tree: Tree, images: ImageIndex) -> list[str]:
 
 def read(tree: Tree, images: ImageIndex, files: list[str]) -> Labels:
     labels = Labels()
+    numbered: dict[str, dict[str, int]] = defaultdict(dict)
+    for path in tree.images:
+        if name := _FRAME.fullmatch(stem_of(path)):
+            numbered[dirname(path)][path] = int(name[1])
     for file in files:
         with tree.problems.reading(file):
             root, lines = parse_xml(tree.bytes(file, limits.INDEX_BYTES))
             export = _Export(tree, images, file, root, lines, Faults(tree, file))
-            for subset, entry in (*export.stills(), *export.frames()):
+            for subset, entry in (*export.stills(), *export.frames(numbered)):
                 labels.entries.append(entry)
                 split = canonical(subset) if role_of(subset) else split_of_file(file)
                 declare_split(labels, split, [entry])
@@ -65,12 +69,15 @@ class _Export:
                 boxes = self._boxes([(shape, shape) for shape in image])
                 yield subset, Entry(self.file, path, boxes, size)
 
-    def frames(self) -> Iterator[tuple[str, Entry]]:
-        """CVAT writes a track's shape on every frame, so there is nothing to interpolate."""
+    def frames(self, numbered: dict[str, dict[str, int]]) -> Iterator[tuple[str, Entry]]:
+        """CVAT writes a track's shape on every frame, so there is nothing to interpolate.
+
+        `numbered` has each folder's images that are named as frames, with their numbers.
+        """
         whole = text_at(self.root, "meta/*/subset")
         frames: dict[tuple[str, int], list[tuple[Element, Element]]] = defaultdict(list)
         for track in self.root.findall("track"):
-            for shape in track:
+            for shape in track.iterfind("*[@frame]"):
                 try:
                     frame = whole_number(shape.get("frame", ""), "a track's frame")
                 except MalformedError as error:
@@ -86,11 +93,10 @@ class _Export:
         first = whole_number(text_at(self.root, "meta/*/start_frame") or "0", "start_frame")
         last = whole_number(text_at(self.root, "meta/*/stop_frame") or "1e9", "stop_frame")
         # The frames that no track crosses hold no objects.
-        for path in self.tree.images if subsets else ():
-            if (folder := dirname(path)) in subsets and path not in labelled:
-                name = _FRAME.fullmatch(stem_of(path))
-                if name and first <= int(name[1]) <= last:
-                    yield subsets[folder], Entry(self.file, path, [], group=folder or ".")
+        for folder, subset in subsets.items():
+            for path, frame in numbered[folder].items():
+                if path not in labelled and first <= frame <= last:
+                    yield subset, Entry(self.file, path, [], group=folder or ".")
 
     def _find(self, subset: str, name: str) -> str:
         """A project's export has a folder of images for each subset."""

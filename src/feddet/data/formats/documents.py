@@ -59,7 +59,7 @@ def validated(document: object, schema: TypeAdapter[T], what: str) -> T:
         return schema.validate_python(document)
     except ValidationError as error:
         fault = error.errors()[0]
-        where = "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in fault["loc"][:7])
+        where = "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in fault["loc"][:8])
         message = f"{where.lstrip('.')}: {fault['msg']}" if where else "it holds no JSON object"
         raise MalformedError(f"not {what}; {message}") from error
 

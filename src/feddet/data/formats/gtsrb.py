@@ -23,7 +23,7 @@ CLASSES = (
 )
 _NUMBERS = ("width", "height", "roix1", "roiy1", "roix2", "roiy2")
 _COLUMNS = ("filename", "classid", *_NUMBERS)
-_TABLE = Table({column: column for column in _COLUMNS} | {"path": "filename"}, marks={"roix1"})
+_TABLE = Table({column: column for column in _COLUMNS} | {"path": "filename"}, {"roix1"}, _NUMBERS)
 # The frames of one physical sign: 00007/00012_00029.ppm, or Kaggle's 7/00007_00012_00029.png.
 _TRACK = re.compile(r"(.*\d{5})_\d{5}\.\w+")
 

@@ -13,7 +13,6 @@ from feddet.data.formats.shapes import around, centred
 Row = Sequence[float]  # without its class
 Point = tuple[float, float]
 
-_MOST = 0.9  # of the rows; people do put some keypoints outside their box
 _MARGIN = 1.2
 
 
@@ -31,12 +30,13 @@ def kind_of(rows: list[Row]) -> Rows:
         # Visibility is 0, 1 or 2, and no polygon has a coordinate of 2.
         if values == 3 and {2} <= {flag for row in rows for flag in row[6::3]} <= {0, 1, 2}:
             return Rows.KEYPOINTS
-        pairs = [(row, _points(row, values)) for row in rows]
-        if sum(_fits(*pair) for pair in pairs) < _MOST * len(rows):
-            continue
-        if 2 * sum(_is_no_outline(*pair) for pair in pairs) > len(rows):
+        # People do put keypoints outside their box, so the rows vote.
+        pairs = ((row, _points(row, values)) for row in rows)
+        votes = [_is_no_outline(*pair) for pair in pairs if _fits(*pair)]
+        if 2 * sum(votes) > len(rows):
             return Rows.KEYPOINTS
-        unsure |= len(set(map(len, rows))) == 1 and not all(map(_is_parallelogram, rows))
+        is_regular = len(set(map(len, rows))) == 1 and not all(map(_is_parallelogram, rows))
+        unsure |= is_regular and 2 * len(votes) > len(rows)
     return Rows.UNSURE if unsure else Rows.POLYGONS
 
 

@@ -29,7 +29,8 @@ from feddet.data.tree import IMAGE_SUFFIXES, Tree, suffix_of
 
 _MARK = re.compile(rb'"(original_width|(rectangle|polygon|ellipse)labels)"\s*:')
 _CLASS_KEYS = ("rectanglelabels", "polygonlabels", "ellipselabels", "labels", "choices")
-_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")
+_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
+_DOWNLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}__")
 
 
 @dataclass(slots=True)
@@ -89,11 +90,13 @@ class Uploads:
 
     def find(self, address: str, source: str) -> str:
         path = _path_in(address)
-        return (
-            self._images.find(path, source)
-            or nearest(self._by_plain_name.get(_plain(basename(path)), []), path, source)
-            or path
+        if found := self._images.find(address, source) or self._images.find(path, source):
+            return found
+        name = _plain(basename(path))
+        alike = self._by_plain_name.get(name) or self._by_plain_name.get(
+            _UPLOAD_PREFIX.sub("", name)
         )
+        return nearest(alike or [], path, source) or path
 
     @cached_property
     def _by_plain_name(self) -> dict[str, list[str]]:
@@ -220,9 +223,9 @@ def _corners(result: _Result) -> shapes.Corners | None:
 def _path_in(address: str) -> str:
     """Of an upload, a URL, or a local file's `/data/local-files/?d=PATH`."""
     path, _, query = address.partition("?")
-    return unquote(query[2:] if query.startswith("d=") else path)
+    return unquote(query[2:] if query.startswith("d=") else path).replace("\\", "/")
 
 
 def _plain(name: str) -> str:
-    """An upload gains a random prefix, and Django keeps only some of its name's characters."""
-    return re.sub(r"[^-\w.]", "", _UPLOAD_PREFIX.sub("", name).replace(" ", "_")).casefold()
+    """Django keeps only some characters of an upload's name, and an export adds a prefix."""
+    return re.sub(r"[^-\w.]", "", _DOWNLOAD_PREFIX.sub("", name).replace(" ", "_")).casefold()

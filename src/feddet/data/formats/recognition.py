@@ -102,13 +102,13 @@ def _label_files(tree: Tree, images: ImageIndex) -> Found:
 
 
 def _fullest(tree: Tree, images: ImageIndex, rivals: Found) -> tuple[str, Labels]:
-    """The format that labels the most images. A conversion is preferred, down to half as many."""
+    """The format with boxes on the most images. A conversion is preferred, down to half as many."""
     before, on_disk = tree.problems, set(tree.images)
     read = []
     for name, files in rivals.items():
         tree.problems = Problems(before)
         labels = FORMATS[name].read(tree, images, files)
-        labelled = {entry.image for entry in labels.entries if entry.source != entry.image}
+        labelled = {entry.image for entry in labels.entries if entry.boxes}
         count = len(labelled & on_disk if on_disk else labelled)
         read.append((count * (2 if name in _CONVERTED else 1), name, labels, tree.problems))
     _, name, labels, tree.problems = max(read, key=lambda each: each[0])

@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice
 
 from feddet.data import limits
@@ -13,6 +13,9 @@ SUFFIXES = (".csv", ".tsv")
 _DELIMITERS = ";,\t|"
 _HEADER_BYTES = 8192
 _DECIMAL_COMMA = re.compile(r"-?\d+,\d+([eE][-+]?\d+)?")
+_SURE_DECIMAL_COMMA = re.compile(
+    rf"(?!-?[1-9]\d{{0,2}},\d{{3}}$){_DECIMAL_COMMA.pattern}"
+)  # not 1,234
 
 
 class Table:
@@ -21,8 +24,10 @@ class Table:
     Where several headings of a file name one column, the first in `headings` is taken.
     """
 
-    def __init__(self, headings: Mapping[str, str], marks: set[str]) -> None:
-        self._headings = headings
+    def __init__(
+        self, headings: Mapping[str, str], marks: set[str], numeric: Iterable[str]
+    ) -> None:
+        self._headings, self._numeric = headings, set(numeric)
         self._marks = marks  # the columns that tell the header from a title above it
 
     def columns(self, tree: Tree, file: str) -> set[str]:
@@ -40,11 +45,17 @@ class Table:
         rows = rows_of(chain([header], lines), first)
         _, headings = next(rows)
         width = len(headings)
+        numeric = [place for column, place in places.items() if column in self._numeric]
+        # Spreadsheets write another delimiter where the comma is the decimal mark.
+        decimal = _SURE_DECIMAL_COMMA if _delimiter(header) == "," else _DECIMAL_COMMA
         for number, cells in rows:
             if any(cells[width:]):
                 raise MalformedError(f"{len(cells)} cells under a header of {width}", number)
             if cells != headings:  # Files that were joined repeat their header.
                 cells += [""] * (width - len(cells))
+                for place in numeric:
+                    if "," in cells[place] and decimal.fullmatch(cells[place]):
+                        cells[place] = cells[place].replace(",", ".")
                 yield number, {column: cells[place] for column, place in places.items()}
 
     def _header(self, line: str) -> dict[str, int]:
@@ -62,10 +73,9 @@ def rows_of(lines: Iterator[str], first: int = 1) -> Iterator[tuple[int, list[st
     top = list(islice(lines, 1))
     delimiter = _delimiter("".join(top))
     reader = csv.reader(chain(top, lines), delimiter=delimiter, skipinitialspace=True)
-    clean: Callable[[str], str] = str.strip if delimiter == "," else _with_decimal_point
     try:
         for row in reader:
-            if any(cells := list(map(clean, row))):
+            if any(cells := list(map(str.strip, row))):
                 yield first + reader.line_num - 1, cells
     except csv.Error as error:
         raise MalformedError(f"not valid CSV ({error})", first + reader.line_num - 1) from error
@@ -73,9 +83,3 @@ def rows_of(lines: Iterator[str], first: int = 1) -> Iterator[tuple[int, list[st
 
 def _delimiter(line: str) -> str:
     return max(_DELIMITERS, key=line.count)
-
-
-def _with_decimal_point(cell: str) -> str:
-    """Spreadsheets write another delimiter where the comma is the decimal mark."""
-    cell = cell.strip()
-    return cell.replace(",", ".") if "," in cell and _DECIMAL_COMMA.fullmatch(cell) else cell
