@@ -26,7 +26,7 @@ SCHEMA = Schema(
 )
 
 
-def by_rule(rule, faulty, rows, folder):
+def by_rule(rule, faulty, rows, folder, weights=None):
     """`rows` are (clients, 24): the kernel, the gain and the variance."""
     rows = rows.astype(np.float32)
     deltas = [
@@ -34,7 +34,7 @@ def by_rule(rule, faulty, rows, folder):
         for row in rows
     ]
     defence = DefenceConfig(rule=rule, faulty=faulty)
-    result = combined(deltas, SCHEMA, defence, partial(flat.column_blocks, folder))
+    result = combined(deltas, SCHEMA, defence, partial(flat.column_blocks, folder), weights)
     return np.concatenate([result[name].ravel() for name in SCHEMA.root])
 
 
@@ -106,3 +106,29 @@ def test_memory_does_not_grow_with_the_clients(tmp_path, rule):
             tracemalloc.stop()
 
     assert peak(100) < 1.1 * peak(20)
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_a_client_that_asks_to_count_for_less_does(tmp_path, rule):
+    """Five send 1, 1.2, ..., 1.8 everywhere, and the middle one and the next weigh a third."""
+    rows, weights = np.repeat(1 + np.arange(5)[:, None] / 5, 24, 1), [1, 1, 1 / 3, 1 / 3, 1]
+    expected = {
+        "clip": np.average(rows[:, 0], weights=weights),
+        "trimmed-mean": (1.2 + 1.4 / 3 + 1.6 / 3) / (5 / 3),
+        "median": 1.2 * 2 / 3 + 1.4 / 3,  # the middle unit of the inner three's 5/3
+    }
+    if rule == "multi-krum":
+        rows[4] = 9
+        expected[rule] = np.average(rows[:4, 0], weights=weights[:4])
+    assert by_rule(rule, 1, rows, tmp_path, weights)[:21] == pytest.approx(expected[rule])
+
+
+@pytest.mark.parametrize("rule", ["median", "trimmed-mean"])
+@given(seed=st.integers(0, 2**32), count=st.integers(3, 7))
+@limited(max_examples=25)
+def test_light_honest_clients_are_never_outweighed(tmp_path_factory, rule, seed, count):
+    rng = np.random.default_rng(seed)
+    rows, weights = rng.normal(size=(count, 24)), [1, *rng.uniform(0.01, 0.3, count - 1)]
+    rows[0] *= 1000
+    found = by_rule(rule, 1, rows, tmp_path_factory.getbasetemp(), weights)
+    assert ((rows[1:].min(0) - 1e-4 <= found) & (found <= rows[1:].max(0) + 1e-4)).all()

@@ -40,7 +40,8 @@ def mean_of(
     if config.defence.rule == "none":
         return mean_delta(updates, schema, config.strategy)
     columns = partial(column_blocks, state.directory.spool)
-    return robust.combined([update.delta for update in updates], schema, config.defence, columns)
+    deltas, trust = [update.delta for update in updates], [update.weight for update in updates]
+    return robust.combined(deltas, schema, config.defence, columns, trust)
 
 
 def _opened(
