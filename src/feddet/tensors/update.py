@@ -98,7 +98,11 @@ class UpdateCheck:
         for group, bound in self._bounds.items():
             # Not `>`: the bound itself is infinite once the weights' norm overflows.
             if (norm := math.sqrt(squares[group])) >= bound:
-                raise BadUpdate("too_large", f"the {group} have norm {norm:.3g}, over {bound:.3g}")
+                raise BadUpdate(
+                    "too_large",
+                    f"the {group} have norm {norm:.3g}, over {bound:.3g}. The usual cause is too "
+                    "high a learning rate: start a run with a lower train.lr",
+                )
         return math.sqrt(squares["parameters"])
 
     def _decoded(self, path: Path) -> Iterator[tuple[str, NDArray[Any]]]:

@@ -2,8 +2,10 @@
 
 import logging
 import random
+import re
 import time
 from collections.abc import Callable
+from datetime import UTC, datetime
 from typing import TypeVar
 
 import grpc
@@ -61,11 +63,23 @@ class Backoff:
         lasted = time.monotonic() - self._tried_at > _LONGEST_WAIT_S
         self._failures = 1 if lasted or progressed else self._failures + 1
         if self._failures % 12 == _QUIET_TRIES:
-            log.warning("still trying the aggregator: %s", printable(details))
+            log.warning(
+                "still trying the aggregator: %s", _wrong_clock(details) or printable(details)
+            )
         wait_s: float = min(_FIRST_WAIT_S * 2 ** min(self._failures, 10), _LONGEST_WAIT_S)
         wait_s *= random.uniform(0.5, 1)  # spread out a fleet's return
         self._tried_at = time.monotonic() + wait_s
         return wait_s
+
+
+def _wrong_clock(details: str) -> str | None:
+    """The aggregator's certificate is valid from a day before it started, and for ten years."""
+    if not re.search("certificate (is not yet valid|has expired)", details):
+        return None
+    return (
+        f"its certificate is not valid at {datetime.now(UTC):%Y-%m-%d %H:%M} UTC, so this "
+        "machine's clock or the aggregator's is wrong: set it right"
+    )
 
 
 def retrying(
@@ -90,6 +104,8 @@ def once(call: Callable[[], Result], address: object) -> Result:
         return call()
     except grpc.RpcError as error:
         if error.code() in (StatusCode.UNAVAILABLE, StatusCode.DEADLINE_EXCEEDED):
+            if clock := _wrong_clock(error.details() or ""):
+                raise FeddetError(f"cannot trust the aggregator at {address}: {clock}") from None
             raise FeddetError(
                 f"no aggregator of this run answers at {address}: is it running, and is the port "
                 f"open? ({printable(error.details() or '', 200)})"
