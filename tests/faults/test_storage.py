@@ -152,3 +152,23 @@ def test_a_checkpoint_can_be_read_when_the_database_is_lost(scripted):
     before = whole_model(run.directory, 0)
     run.directory.database.unlink()
     np.testing.assert_equal(whole_model(run.directory, 0), before)
+
+
+def test_a_repair_that_would_give_other_bytes_overwrites_nothing(scripted):
+    run = scripted(2, {"rounds": 3, "strategy.name": "fedsgd"})
+    aggregator, _ = after_one_round(run)
+    aggregator.kill(), aggregator.wait()
+    checkpoint, moments = run.directory.checkpoint(1), run.directory.carried(1)
+    good = {path: path.read_bytes() for path in (checkpoint, moments)}
+    # A longer run with no record of its old length, as 0.2.0 left it, steps at another rate.
+    longer = run.manifest.model_copy(update={"config": run.manifest.config.with_rounds(30)})
+    run.directory.write_manifest(longer)
+
+    moments.unlink()
+    aggregator = run.aggregator()
+    aggregator.kill(), aggregator.wait()
+    assert {path: path.read_bytes() for path in good} == good
+
+    halve(checkpoint)
+    assert "cannot be made again" in refusal_to_start(run)
+    assert good[checkpoint].startswith(checkpoint.read_bytes())

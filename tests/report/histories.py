@@ -6,10 +6,10 @@ from feddet.config.architecture import Architecture
 from feddet.config.loading import validate
 from feddet.runs import database
 from feddet.runs.directory import RunDirectory
-from feddet.runs.history import Cost, History, RoundScores, UpdateRecord
+from feddet.runs.history import Cost, History, UpdateRecord
 from feddet.runs.manifest import Manifest
 from feddet.runs.members import Member, Members, Role
-from feddet.scoring.score import Cell, ClassScore, Score
+from feddet.scoring.score import Cell, ClassScore, RoundScores, Score
 from tests.support.scripted import schema_of_size
 
 BOXES = 20  # of each class

@@ -22,7 +22,7 @@ def test_each_model_has_a_row_for_each_class_and_one_for_those_with_boxes():
     rows = [" ".join(line.split()) for line in text.splitlines()]
     for model in ("global", "north"):
         assert f"Truck {model} 0.800 0.600 0.686 0.900 0.700" in rows
-        assert f"Tram {model} 0.000 0.000 0.000 - -" in rows
+        assert f"Tram {model} - - - - -" in rows
         assert f"all {model} 0.500 0.400 0.443 0.500 0.400" in rows
     assert "confidence 0.35" in text
 

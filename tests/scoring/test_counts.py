@@ -64,7 +64,7 @@ def test_1000_classes_of_5000_images_fit_in_a_message():
     confidences = -np.sort(-rng.random((1000, count // 1000))).ravel()
     hits = np.repeat(rng.random((count, 1)) < 0.05, 10, axis=1)
     site = MatchCounts.of(Matches(np.full(1000, 200), labels, confidences, hits, ~hits), 0.25)
-    values = np.concatenate([array.ravel() for array in vars(site).values()])
+    values = np.concatenate([np.ravel(array) for array in vars(site).values()])
     varint_bytes = len(values) + sum(np.count_nonzero(values >> bits) for bits in range(7, 63, 7))
     assert varint_bytes < 4.5e6
 

@@ -8,12 +8,17 @@ from pycocotools import mask
 from pydantic import TypeAdapter
 
 from feddet.boxes import Annotations, Detections
-from feddet.scoring.confusion import as_matrix, confusion
+from feddet.scoring.confusion import as_matrix, confusions, pooled_confusion
 from feddet.scoring.counts import MatchCounts, pool
 from feddet.scoring.matching import match
 from feddet.scoring.score import BriefScore, Cell, ClassScore, Score
 from feddet.v1 import federation_pb2 as pb
-from feddet.wire.scores import score_from_message, score_to_message
+from feddet.wire.scores import (
+    counts_from_message,
+    counts_to_message,
+    score_from_message,
+    score_to_message,
+)
 from feddet.wire.transport import MAX_MESSAGE_BYTES
 from feddet_evaluator.scorer import MAX_DETAIL_BYTES, trim_details
 from tests.scoring import oracle
@@ -34,7 +39,7 @@ def muddled(seed, images=25):
 def detailed(seed=0, confidence=0.25):
     truths, found = muddled(seed)
     score = match(truths, found, CLASSES).score(oracle.names(CLASSES), confidence, curves=True)
-    return score.model_copy(update={"confusion": confusion(truths, found, CLASSES, confidence)})
+    return score.with_confusion(*confusions(truths, found, CLASSES, [confidence]))
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -57,7 +62,7 @@ def test_pooled_counts_give_the_central_curves():
 
 def cells_from(coco, confidence):
     """pycocotools' own matches, and then its leftovers paired in a plain loop."""
-    cells, wrong, missed = Counter(), [], {}
+    cells, duplicates, wrong, missed = Counter(), Counter(), [], {}
     for image in filter(None, coco.evalImgs):
         label, claimed = image["category_id"], set()
         fates = image["dtIds"], image["dtScores"], image["dtMatches"][0], image["dtIgnore"][0]
@@ -72,26 +77,54 @@ def cells_from(coco, confidence):
             if not ignored and id_ not in claimed:
                 missed[id_] = coco.cocoGt.anns[id_]
     for seen in sorted(wrong, key=lambda each: -each["score"]):
-        here = [true for true in missed.values() if true["image_id"] == seen["image_id"]]
-        ious = [(mask.iou([seen["bbox"]], [t["bbox"]], [0]).item(), t["id"]) for t in here]
-        iou, id_ = max(ious, default=(0, None))
-        cells[missed.pop(id_)["category_id"] if iou >= 0.5 else CLASSES, seen["category_id"]] += 1
+        if true := closest(seen, missed.values()):
+            cells[missed.pop(true["id"])["category_id"], seen["category_id"]] += 1
+        elif true := closest(seen, [t for t in coco.cocoGt.anns.values() if not t["iscrowd"]]):
+            duplicates[true["category_id"], seen["category_id"]] += 1
+        else:
+            cells[CLASSES, seen["category_id"]] += 1
     cells.update((true["category_id"], CLASSES) for true in missed.values())
-    return cells
+    return cells, duplicates
+
+
+def closest(seen, among):
+    here = {true["id"]: true for true in among if true["image_id"] == seen["image_id"]}
+    ious = [(mask.iou([seen["bbox"]], [t["bbox"]], [0]).item(), id_) for id_, t in here.items()]
+    iou, id_ = max(ious, default=(0, None))
+    return here[id_] if iou >= 0.5 else None
 
 
 @pytest.mark.parametrize(("seed", "confidence"), [(0, 0.25), (1, 0.001), (2, 0.8), (3, 1)])
 def test_confusion_agrees_with_a_plain_count(seed, confidence):
     coco = oracle.evaluate(*oracle.as_coco(*muddled(seed), CLASSES))
-    cells = detailed(seed, confidence).confusion
-    assert {cell[:2]: cell.boxes for cell in cells} == cells_from(coco, confidence)
+    score = detailed(seed, confidence)
+    found = [{c[:2]: c.boxes for c in cells} for cells in (score.confusion, score.duplicates)]
+    assert found == list(cells_from(coco, confidence))
+    assert score.duplicates or confidence > 0.5
+
+
+def test_the_sites_matrices_add_up_to_the_central_one():
+    truths, found = muddled(0)
+    sites = [next(confusions(truths[n::3], found[n::3], CLASSES, [0.25])) for n in range(3)]
+    assert pooled_confusion(sites) == next(confusions(truths, found, CLASSES, [0.25]))
+
+
+def test_perfect_detections_of_500_objects_an_image_score_1():
+    corners = 20.0 * np.indices((25, 20)).reshape(2, -1).T
+    truth = Annotations(np.hstack([corners, corners + 10]), np.zeros(500, np.int64))
+    seen = Detections(truth.boxes_xyxy, truth.labels, np.linspace(0.9, 0.5, 500))
+    matches = match([truth] * 2, [seen] * 2, 1)
+    at_a_site = counts_from_message(counts_to_message(MatchCounts.of(matches, 0.25)), 1)
+    for score in (matches.score(["cell"], 0.25), pool([at_a_site]).score(["cell"], 0.25)):
+        assert (score.map50_95, score.classes["cell"].recall) == (1, 1)
+        assert score_from_message(score_to_message(score), ["cell"]).max_detections == 1000
 
 
 def test_a_car_called_a_truck_is_one_cell_and_not_two():
     boxes = np.array([[0, 0, 10, 10], [20, 0, 30, 10], [40, 0, 50, 10]], float)
     truth = Annotations(boxes[:2], np.array([0, 0]))
     seen = Detections(boxes[[0, 2]], np.array([1, 0]), np.array([0.9, 0.9]))
-    matrix = as_matrix(confusion([truth], [seen], 2, 0.5), 2)
+    matrix = as_matrix(next(confusions([truth], [seen], 2, [0.5])).confusion, 2)
     assert matrix.tolist() == [[0, 1, 1], [0, 0, 0], [1, 0, 0]]
 
 

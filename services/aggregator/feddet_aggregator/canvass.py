@@ -27,14 +27,18 @@ async def canvass(
     def is_closed() -> bool:
         now = time.monotonic()
         may_skip = gathering.waiting_for if gathering.deadline else ()
-        absent = state.presence.absent(may_skip, failures_in_round)
+        absent = state.presence.not_awaited(may_skip, failures_in_round)
         if gathering.is_short(now, absent):
             state.presence.wake(gathering.invite(reserves()))
         gathering.closed = gathering.close_if_ready(now, absent) or gives_up()
         return gathering.closed
 
+    opened_at = time.monotonic()
     state.presence.wake(gathering.invite(invited))
     await state.until(is_closed)
+    if gathering.deadline and opened_at < gathering.deadline <= time.monotonic():
+        for name in gathering.waiting_for:
+            state.presence[name].is_unresponsive = True
     state.presence.wake(gathering.waiting_for)  # their task is withdrawn
 
 
@@ -60,11 +64,11 @@ def is_stranded(state: RunState, gathering: Gathering, number: int) -> bool:
     """Whether one that has no reserves should give way to another, of other clients."""
     if gathering.is_hopeless():
         return True
-    absent = state.presence.absent(gathering.waiting_for, number)
+    absent = state.presence.not_awaited(gathering.waiting_for, number)
     if not gathering.deadline or not gathering.is_hopeless(absent):
         return False
     able = {member.name for member in able_clients(state, number)}
-    return len(able - state.presence.absent(able, number)) >= _needed(state)
+    return len(able - state.presence.not_awaited(able, number)) >= _needed(state)
 
 
 def is_out_of_budget(state: RunState, number: int) -> bool:

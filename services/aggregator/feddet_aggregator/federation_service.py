@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import math
+import time
 from collections.abc import AsyncIterator
 from contextlib import aclosing
 from dataclasses import replace
@@ -13,12 +14,12 @@ from grpc import StatusCode
 
 from feddet.logs import printable
 from feddet.runs.budgets import Budget
-from feddet.runs.history import RoundScores
 from feddet.runs.members import Member, Role
+from feddet.scoring.score import RoundScores
 from feddet.v1 import admin_pb2
 from feddet.v1 import federation_pb2 as pb
 from feddet.wire.certificates import Authority
-from feddet.wire.scores import counts_from_message, score_from_message
+from feddet.wire.scores import confusions_from_messages, counts_from_message, score_from_message
 from feddet_aggregator.claims import may_grow
 from feddet_aggregator.downloads import download
 from feddet_aggregator.enrolment_service import key_of_request
@@ -71,6 +72,7 @@ class FederationService:
                             attendee.said_goodbye = True
                         else:
                             attendee.progress = request.progress
+                            attendee.note_activity()
                 finally:
                     sender.cancel()
                     log.info("disconnected", extra={"client": member.name})
@@ -128,9 +130,10 @@ class FederationService:
         async with self._gate.admit(context, "SubmitCounts", Role.CLIENT) as call:
             try:
                 counts = counts_from_message(request.counts, len(self._state.manifest.classes))
+                confusions = confusions_from_messages(request.confusions, counts)
             except ValueError as error:
                 raise invalid("malformed", str(error)) from None
-            self._scores.accept_counts(call.member.name, request.round, counts)
+            self._scores.accept_counts(call.member.name, request.round, counts, confusions)
             return pb.SubmitCountsResponse()
 
     async def SubmitScores(
@@ -218,6 +221,7 @@ class FederationService:
         while True:
             attendee.has_news.clear()
             if (task := self._task_for(member)) != sent:
+                attendee.task_given_at = time.monotonic()
                 try:
                     await context.write(sent := task)
                 except grpc.aio.BaseError:  # the stream has broken, and its reader will end too

@@ -82,6 +82,7 @@ class Gate:
                 detail = f"a member may have {MAX_CALLS_PER_MEMBER} calls open"
                 raise Refusal(StatusCode.RESOURCE_EXHAUSTED, "too_many_calls", detail)
 
+            self._state.presence[member.name].note_activity()
             call = Call(member, der, method, asyncio.timeout(None))
             self._open[member.name].add(call)
             try:

@@ -1,6 +1,7 @@
 """The global weights: the strategy's mathematics, applied to files."""
 
 import asyncio
+import hashlib
 import logging
 import math
 import time
@@ -15,7 +16,7 @@ from feddet.federation.folding import Folded, fold
 from feddet.privacy.gaussian import largest_norm
 from feddet.runs.checkpoints import is_intact, verified
 from feddet.runs.history import UpdateRecord
-from feddet.tensors.files import TensorFile, save
+from feddet.tensors.files import TensorFile, save, to_bytes
 from feddet.tensors.schema import Kind, Tensors
 from feddet.tensors.update import BadUpdate, UpdateCheck, check_masked
 from feddet_aggregator.means import mean_of
@@ -114,7 +115,7 @@ class GlobalModel:
             parameters = self._manifest.tensors.shapes(Kind.PARAMETER)
             sums = (pair for pair in mean.items() if pair[0] in parameters)
             self._check_against(before.weights).of_values(sums)
-        return fold(number, before, mean, self._manifest.tensors, self._state.config)
+        return fold(number, before, mean, self._manifest.tensors, self._manifest.config_at(number))
 
     def _stored(self, number: int) -> Folded | None:
         """As it was committed, or None if a file of it is missing or damaged."""
@@ -132,26 +133,34 @@ class GlobalModel:
         """A damaged round is folded again from the one before it."""
         if stored := self._stored(number):
             return stored
-        path, records = self._run.checkpoint(number), self._state.history.updates(number).values()
-        if is_intact(path, self._state.history.sha256(number)):
-            path = self._run.carried(number)
-        before = self._stored(number - 1)
-        if before and all(is_intact(self._run.update(number, r.client), r.sha256) for r in records):
-            with suppress(BadUpdate):
-                self._write_again(number, self._folded(number, before, records))
-        if not (stored := self._stored(number)):
-            raise FeddetError(
-                f"{path} is missing or damaged, and so is what it was made from: restore it from "
-                "a backup, or start a new run with model.weights set to an earlier checkpoint"
-            )
-        log.warning("%s was damaged, and has been made again from its updates", path.name)
+        history = self._state.history
+        sha256s = {
+            self._run.checkpoint(number): history.sha256(number),
+            self._run.carried(number): history.carried_sha256(number),
+        }
+        contents = self._files(number, self._folded_again(number))
+        for path, sha256 in sha256s.items():
+            if not sha256 or is_intact(path, sha256):
+                continue
+            # Nothing is overwritten until its replacement is known to be what was committed.
+            if hashlib.sha256(content := to_bytes(contents[path])).hexdigest() != sha256:
+                raise FeddetError(
+                    f"{path} is missing or damaged, and cannot be made again: restore it from a "
+                    "backup, or start a new run with model.weights set to an intact checkpoint"
+                )
+            files.write(path, content)
+            log.warning("%s was damaged, and has been made again from its updates", path.name)
+        stored = self._stored(number)
+        assert stored
         return stored
 
-    def _write_again(self, number: int, folded: Folded) -> None:
-        if is_intact(self._run.carried(number), self._state.history.carried_sha256(number)):
-            folded = folded._replace(carried={})  # it may hold more than a fold gives
-        for pair in self._files(number, folded).items():
-            _written(*pair)
+    def _folded_again(self, number: int) -> Folded:
+        """Empty if what the round was made from is damaged too."""
+        before, records = self._stored(number - 1), self._state.history.updates(number).values()
+        if before and all(is_intact(self._run.update(number, r.client), r.sha256) for r in records):
+            with suppress(BadUpdate):
+                return self._folded(number, before, records)
+        return Folded({}, {}, {})
 
 
 def _written(path: Path, tensors: Tensors) -> str | None:

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -15,12 +15,19 @@ ABSENT_AFTER_S = 30  # long enough for a restart, of either end
 @dataclass
 class Attendee:
     streams: int = 0
-    last_seen: float = field(default_factory=time.monotonic)
+    last_seen: float = field(default_factory=time.monotonic)  # of its last call or progress
+    task_given_at: float = 0.0
+    has_connected: bool = False
+    is_unresponsive: bool = False  # it missed a deadline, and has shown no activity since
     progress: Progress = field(default_factory=Progress)
     problem: str = ""
     failed_round: int | None = None
     said_goodbye: bool = False
     has_news: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def note_activity(self) -> None:
+        """An open stream proves nothing, since a thread keeps it open while the work is stuck."""
+        self.last_seen, self.is_unresponsive = time.monotonic(), False
 
 
 class Presence:
@@ -34,6 +41,7 @@ class Presence:
     def attending(self, name: str) -> Iterator[Attendee]:
         attendee = self[name]
         attendee.streams += 1
+        attendee.has_connected = True
         attendee.failed_round = None  # it is given the task again
         try:
             yield attendee
@@ -48,6 +56,10 @@ class Presence:
 
     def note_failure(self, name: str, round_number: int, problem: str) -> None:
         self[name].failed_round, self[name].problem = round_number, problem
+
+    def not_awaited(self, names: Collection[str], round_number: int | None = None) -> set[str]:
+        """Those for whom a round with a deadline does not wait, though they still have its task."""
+        return self.absent(names, round_number) | {n for n in names if self[n].is_unresponsive}
 
     def absent(self, names: Iterable[str], round_number: int | None = None) -> set[str]:
         """Those who have been gone a while, or have failed in `round_number`."""

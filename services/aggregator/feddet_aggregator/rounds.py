@@ -72,9 +72,12 @@ class Rounds:
     async def prepare(self) -> None:
         await self.variates.prepare(self._state.members.roster(), self.counted, self.model.carried)
 
-    def waiting_for(self) -> set[str]:
+    def open_gatherings(self) -> list[Gathering]:
         gatherings = self.gathering, self.secure.gathering, self.trials.gathering
-        return {name for each in gatherings if not each.closed for name in each.waiting_for}
+        return [each for each in gatherings if not each.closed]
+
+    def waiting_for(self) -> set[str]:
+        return {name for each in self.open_gatherings() for name in each.waiting_for}
 
     def task_for(self, client: Member) -> pb.TrainTask | None:
         if not self.gathering.expects(client.name):

@@ -8,9 +8,10 @@ from feddet import files
 from feddet.federation.gathering import Gathering
 from feddet.federation.schedule import next_scored
 from feddet.runs.checkpoints import is_intact
-from feddet.runs.history import RoundScores
 from feddet.runs.members import Role
+from feddet.scoring.confusion import pooled_confusion
 from feddet.scoring.counts import MatchCounts, pool
+from feddet.scoring.score import Confusion, RoundScores
 from feddet.v1 import federation_pb2 as pb
 from feddet_aggregator.canvass import (
     canvass,
@@ -31,6 +32,7 @@ class Scores:
         self.gathering = Gathering(closed=True)
         self._task = pb.ScoreTask()
         self._counts: dict[str, MatchCounts] = {}
+        self._confusions: dict[str, Mapping[float, Confusion]] = {}  # by site, then confidence
         # The next round to score. Random initial weights are not worth scoring.
         last = state.history.last_scored()
         is_first = last is None and state.config.model.weights != "none"
@@ -71,9 +73,11 @@ class Scores:
     def task_for(self, name: str) -> pb.ScoreTask | None:
         return self._task if self.gathering.expects(name) else None
 
-    def accept_counts(self, site: str, number: int, counts: MatchCounts) -> None:
+    def accept_counts(
+        self, site: str, number: int, counts: MatchCounts, confusions: Mapping[float, Confusion]
+    ) -> None:
         self._require_expected(site, number)
-        self._counts[site] = counts
+        self._counts[site], self._confusions[site] = counts, confusions
         self._answered(site)
 
     def accept_scores(self, number: int, scores: RoundScores, scene_png: bytes) -> None:
@@ -117,25 +121,28 @@ class Scores:
     async def _ask_the_sites(self) -> None:
         state = self._state
         await state.until(lambda: has_enough_clients(state))
-        sha256 = state.history.sha256(self.number) or ""
-        self._task, self._counts = pb.ScoreTask(round=self.number, weights_sha256=sha256), {}
-        self.gathering = gathering_of_clients(state)
+        is_last, sha256 = self.number == state.config.rounds, state.history.sha256(self.number)
+        self._task = pb.ScoreTask(
+            round=self.number, weights_sha256=sha256 or "", with_confusion=is_last
+        )
+        self.gathering, self._counts, self._confusions = gathering_of_clients(state), {}, {}
         await canvass(state, self.gathering, roster_names(state), lambda: roster_names(state))
 
         counts = {site: self._counts[site] for site in sorted(self.gathering.answered)}
-        classes = state.manifest.classes
+        classes, absent = state.manifest.classes, sorted(self.gathering.waiting_for)
 
         def score() -> RoundScores:
-            confidence, is_last = (
-                state.config.scoring.confidence,
-                self.number == state.config.rounds,
-            )
+            confidence = state.config.scoring.confidence
             pooled = pool(counts.values()).score(classes, confidence, curves=is_last)
+            parts = [self._confusions[site].get(pooled.confidence) for site in counts]
+            if all(parts):
+                pooled = pooled.with_confusion(pooled_confusion(filter(None, parts)))
             sites = {site: own.score(classes, pooled.confidence) for site, own in counts.items()}
-            return RoundScores(global_model=pooled, sites=sites)
+            return RoundScores(global_model=pooled, sites=sites, absent=absent)
 
         self._record(await state.in_worker(score))
 
     def _record(self, scores: RoundScores) -> None:
         self._state.history.add_scores(self.number, scores)
-        log.info("mAP50 %.3f", scores.global_model.map50, extra={"round": self.number})
+        partial = f", without {', '.join(scores.absent)}" if scores.absent else ""
+        log.info("mAP50 %.3f%s", scores.global_model.map50, partial, extra={"round": self.number})

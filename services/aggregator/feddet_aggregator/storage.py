@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from feddet.errors import FeddetError
 from feddet.files import PARTIAL_SUFFIX
+from feddet.runs.checkpoints import default_round
 from feddet.runs.history import UpdateRecord
 from feddet.tensors.schema import float32_bytes
 from feddet.tensors.update import update_shapes
@@ -25,7 +26,11 @@ def prune(
     # and the checkpoint before.
     with_updates = {committed, *(unscored if config.scoring.clients else ())}
     numbers = {*latest(config.keep_checkpoints), *unscored, *(n - 1 for n in with_updates)}
-    needed = {run.fixed, *map(run.checkpoint, [*numbers, state.history.best() or committed])}
+    numbers.update(number for extension in state.manifest.extensions for number in extension.kept)
+    numbers.add(default_round(run, state.history))
+    # The starting weights may yet prove the best, until a trained round has been scored.
+    numbers.update([0] if state.history.last_scored() == 0 else [])
+    needed = {run.fixed, *map(run.checkpoint, numbers)}
     needed.update(map(run.carried, latest(2)), map(run.step, latest(state.coding.steps_kept)))
     needed.update(map(run.transcript, [committed, committed + 1]))
     for number in with_updates:

@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence, Set
 from feddet import files
 from feddet.federation import blame
 from feddet.federation.gathering import Gathering
-from feddet.runs.history import RoundScores, UpdateRecord
+from feddet.runs.history import UpdateRecord
 from feddet.runs.members import Role
-from feddet.scoring.score import Score
+from feddet.scoring.score import RoundScores, Score
 from feddet.tensors.files import save
 from feddet.v1 import federation_pb2 as pb
 from feddet_aggregator.canvass import canvass

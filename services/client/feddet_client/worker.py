@@ -7,7 +7,6 @@ from contextlib import contextmanager
 import numpy as np
 
 from feddet.detectors import threads
-from feddet.detectors.evaluation import evaluate
 from feddet.detectors.interface import Detector
 from feddet.detectors.state import load_state
 from feddet.errors import FeddetError
@@ -15,7 +14,6 @@ from feddet.federation import scaffold
 from feddet.federation.averaging import moved
 from feddet.privacy.secure_sum import Breach
 from feddet.runs.manifest import RunDescription
-from feddet.scoring.counts import MatchCounts
 from feddet.tensors.coding import CODED_DELTA, CODED_VARIATE, Coding
 from feddet.tensors.files import without_prefix
 from feddet.tensors.schema import Tensors
@@ -26,11 +24,11 @@ from feddet.training.trainer import Diverged, Job, Trainer, TrainerState
 from feddet.v1 import federation_pb2 as pb
 from feddet.v1.privacy_pb2 import SecureAnswer, SecureTask
 from feddet.wire.retries import Outdated, Refused
-from feddet.wire.scores import counts_to_message
 from feddet_client.labelling import batches_of, current_stand_ins
 from feddet_client.masking import Masking
 from feddet_client.memory import Carried, Memory, Upload
 from feddet_client.replica import weights_of
+from feddet_client.scoring import counts_request
 from feddet_client.sending import Sending
 from feddet_client.site import Site
 from feddet_client.stepping import take_steps
@@ -89,9 +87,8 @@ class Worker:
         if self._run.config.privacy.is_differential:
             raise Outdated("a site's scores are withheld under differential privacy")
         load_state(self._detector, self._weights(site, task.round, task.weights_sha256))
-        matches, _ = evaluate(self._detector, site.holdout)
-        counts = counts_to_message(MatchCounts.of(matches, self._run.config.scoring.confidence))
-        request = pb.SubmitCountsRequest(round=task.round, counts=counts)
+        confidence = self._run.config.scoring.confidence
+        request = counts_request(task, self._detector, site.holdout, confidence)
         site.attendance.connection.call("SubmitCounts", request, site.attendance.is_current)
 
     def _train(self, site: Site, task: pb.TrainTask) -> None:

@@ -2,11 +2,13 @@
 
 import os
 import sys
+from itertools import pairwise
 from typing import Annotated
 
 import typer
 
 from feddet.cli import data, evaluate, report, runs, score, services, sites, sweep, use
+from feddet.config.ultralytics_names import OUR_NAMES
 from feddet.errors import ERROR_PREFIX, FeddetError
 
 app = typer.Typer(
@@ -58,8 +60,19 @@ def _options(
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
+def _refuse_ultralytics_arguments(words: list[str]) -> None:
+    """Answer `imgsz=320` and `--imgsz 320` with our name, where Typer would only refuse them."""
+    for before, word in pairwise(words) if words[:1] in (["run"], ["init"]) else ():
+        name = word.removeprefix("--").partition("=")[0]
+        is_value = before.startswith("--") and "=" not in before and not word.startswith("--")
+        is_argument = word.startswith("--") or ("=" in word and not is_value)
+        if is_argument and name in OUR_NAMES and not word.startswith("--data"):
+            raise FeddetError(f"{word}: write this as --set {OUR_NAMES[name]}=VALUE")
+
+
 def main() -> None:
     try:
+        _refuse_ultralytics_arguments(sys.argv[1:])
         app(prog_name="feddet")
     except FeddetError as error:
         sys.exit(f"{ERROR_PREFIX}{error}")

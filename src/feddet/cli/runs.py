@@ -137,8 +137,11 @@ def _print_results(run: Path, *, as_json: bool, by_round: bool) -> None:
         console.print(gains)
     for line in protection_lines(found):
         typer.echo(line)
+    for caveat in found.caveats:
+        typer.echo(f"note: {caveat}")
     if found.best_round:
-        typer.echo(f"best round: {found.best_round}")
+        partial = " (partial)" * bool(found.rounds[found.best_round - 1].absent)
+        typer.echo(f"best round: {found.best_round}{partial}")
     typer.echo(f"weights: {found.weights_sha256}")
     if (scene := RunDirectory(run).scene).exists():
         typer.echo(f"one scene as each model sees it: {scene}")

@@ -96,7 +96,7 @@ def status(run: Run = Path(), aggregator: Aggregator = None, as_json: AsJson = F
     from google.protobuf.json_format import MessageToJson
     from rich.console import Console
 
-    from feddet.report.progress import headline, member_table
+    from feddet.report.progress import headline, member_table, partial_label
     from feddet.wire.admin import Admin
 
     with Admin(run, aggregator) as admin:
@@ -110,7 +110,7 @@ def status(run: Run = Path(), aggregator: Aggregator = None, as_json: AsJson = F
         return
     typer.echo(headline(now))
     if now.HasField("map50"):
-        typer.echo(f"mAP50 {now.map50:.3f} after round {now.scored_round}")
+        typer.echo(f"mAP50 {now.map50:.3f} after round {now.scored_round}{partial_label(now)}")
     Console().print(member_table(now))
 
 

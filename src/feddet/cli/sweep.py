@@ -58,3 +58,6 @@ def _print(results: "SweepResults", *, as_json: bool) -> None:
     from feddet.sweeps.table import sweep_table
 
     Console().print(sweep_table(results))
+    for run in (run for variant in results.variants for run in variant.runs):
+        for caveat in run.caveats:
+            typer.echo(f"note: {run.path.name}: {caveat}")

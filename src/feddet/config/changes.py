@@ -5,6 +5,7 @@ from typing import Any
 from feddet.config.conflicts import require_workable
 from feddet.config.loading import Settings, settings_of, validate
 from feddet.config.model import Config
+from feddet.config.unused import without_unused
 from feddet.errors import FeddetError
 
 # Keys that setting up a run fills in, and the value that leaves each of them open.
@@ -42,8 +43,8 @@ _CHANGEABLE = (
 
 def continued(stored: Config, requested: Config, where: object) -> Config:
     """The config with which the stored run goes on."""
-    old = settings_of(stored)
-    new = settings_of(requested) | _length(stored, requested, where)
+    old = settings_of(without_unused(stored))
+    new = settings_of(without_unused(requested)) | _length(stored, requested, where)
     if stored.strategy.name == "fedsgd" or stored.privacy.is_per_image:
         new["train.steps"] = new["train.steps"] or old["train.steps"]
     changes = {k: v for k, v in new.items() if v != old[k] and (k, v) not in _OPEN.items()}
@@ -54,11 +55,14 @@ def continued(stored: Config, requested: Config, where: object) -> Config:
     ]
     if refused:
         more = f"; and {len(refused) - 4} more" if len(refused) > 4 else ""
+        advice = "leave out the config to continue that run"
+        if changes.keys() <= {"rounds", "epochs"}:
+            advice = "give a greater length, since a run cannot be shortened"
         raise FeddetError(
             f"{where} holds another run ({'; '.join(refused[:4])}{more}). "
-            "Choose another --out, or leave out the config to continue that run"
+            f"Choose another --out, or {advice}"
         )
-    require_workable(config := validate(old | changes))
+    require_workable(config := validate(settings_of(stored) | changes))
     return config
 
 

@@ -13,6 +13,7 @@ from pydantic_core import ErrorDetails
 
 from feddet.config.model import Config
 from feddet.config.section import Section
+from feddet.config.ultralytics_names import OUR_NAMES
 from feddet.errors import FeddetError, suggest
 
 # Values by dotted key, not yet validated. A later one replaces an earlier one.
@@ -45,6 +46,8 @@ def read_settings(source: str | Path) -> Settings:
         return flatten(_parse((_RECIPES / f"{source}.yaml").read_bytes(), source))
     path = Path(source)
     if not path.is_file():
+        if str(source).partition("=")[0] in FIELDS:
+            raise FeddetError(f"{source} is no file: write a setting as --set {source}")
         raise FeddetError(f"{source} is no file and no recipe: {suggest(str(source), recipes())}")
     tree = read_mapping(path, example="rounds: 20")
     try:
@@ -144,6 +147,8 @@ def _normalized(key: str, value: Any, base: Path) -> Any:
 
 def _suggest_key(key: str) -> str:
     name = key.rpartition(".")[2].lower()
+    if name in OUR_NAMES:
+        return f"did you mean {OUR_NAMES[name]}?"
     if elsewhere := [field for field in FIELDS if field.endswith(f".{name}")]:
         return f"did you mean {' or '.join(elsewhere)}?"
     return suggest(key, [*FIELDS, *_SECTIONS])

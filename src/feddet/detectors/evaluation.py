@@ -4,7 +4,7 @@ from feddet.boxes import Detections
 from feddet.data.cache import CachedImages
 from feddet.detectors.inference import find_objects
 from feddet.detectors.interface import Detector
-from feddet.scoring.confusion import confusion
+from feddet.scoring.confusion import confusions
 from feddet.scoring.matching import Matches, match
 from feddet.scoring.score import Score
 
@@ -25,6 +25,5 @@ def score_detector(
     score = matches.score(classes, confidence, curves=in_detail)
     if in_detail:
         truths = [sample.annotations for sample in images.samples]
-        cells = confusion(truths, found, len(classes), score.confidence)
-        score = score.model_copy(update={"confusion": cells})
+        score = score.with_confusion(*confusions(truths, found, len(classes), [score.confidence]))
     return score, found

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from feddet.config.loading import Settings, settings_of, validate
 from feddet.config.model import USUAL_BATCH_SIZE, Config
+from feddet.config.unused import without_unused
 from feddet.data.plan import plan_data
 from feddet.errors import FeddetError
 from feddet.launch.choices import passes_a_round
@@ -70,7 +71,7 @@ def baseline_configs(
             "participation.max_examples": max(count, config.participation.max_examples),
             "train.threads": None if RunDirectory(root).manifest_file.exists() else threads,
         }
-        configs[root] = validate(unprotected | length | own)
+        configs[root] = without_unused(validate(unprotected | length | own))
     return configs
 
 

@@ -16,7 +16,9 @@ from feddet.config.loading import (
     validate,
 )
 from feddet.config.model import Config
+from feddet.config.unused import unused
 from feddet.detectors.registry import training_defaults
+from feddet.errors import FeddetError
 from feddet.launch.choices import FEDSGD_ROUNDS
 from feddet.runs.directory import RunDirectory
 
@@ -63,6 +65,18 @@ def requested_config(
             say(f"note: the recipe's {conflict.key} is switched off, since {conflict}")
     require_workable(config := _over_defaults(laid_over(settings, changes)))
     return config
+
+
+def refuse_unused(
+    config: Config, source: ConfigSource, overrides: Mapping[str, Any], say: Callable[[str], None]
+) -> None:
+    """A recipe's setting, or one that an override has made needless, only gets a note."""
+    changes = flatten(overrides)
+    is_recipe = source is None or (not isinstance(source, Mapping) and source in recipes())
+    for need in unused(config):
+        if need.key in changes or not (is_recipe or need.on in changes):
+            raise FeddetError(f"{need}: change that, or leave out {need.key}")
+        say(f"note: {need}")
 
 
 def _over_defaults(settings: Settings) -> Config:

@@ -9,6 +9,7 @@ from pathlib import Path
 from feddet import files
 from feddet.config.changes import continued
 from feddet.config.model import Config
+from feddet.config.unused import unused
 from feddet.data.cache import CachedImages, require_cache
 from feddet.data.plan import DataPlan, plan_again, plan_data
 from feddet.errors import FeddetError
@@ -16,9 +17,10 @@ from feddet.launch.choices import settled
 from feddet.launch.credentials import hand_out, read_authority
 from feddet.launch.summary import method_of, summary_of
 from feddet.runs import database
+from feddet.runs.checkpoints import default_round
 from feddet.runs.directory import RunDirectory
 from feddet.runs.history import Cost, History
-from feddet.runs.manifest import Manifest
+from feddet.runs.manifest import Extension, Manifest
 from feddet.runs.members import Member, Members, Role
 from feddet.tensors.files import save
 from feddet.tensors.schema import Kind
@@ -67,8 +69,18 @@ def _continue(
     manifest = stored.model_copy(update={"config": config})
     if config != stored.config:
         with run.locked():
+            if config.rounds != stored.config.rounds:
+                manifest.extensions = [*stored.extensions, _extension(run, stored.config.rounds)]
             run.write_manifest(manifest)
     return manifest
+
+
+def _extension(run: RunDirectory, rounds: int) -> Extension:
+    with database.connect(run) as connection:
+        history = History(connection)
+        committed = history.committed()
+        kept = {committed, default_round(run, history)} if committed == rounds else set()
+    return Extension(rounds=rounds, committed=committed, kept=sorted(kept))
 
 
 def _create(
@@ -78,7 +90,7 @@ def _create(
     _require_free(run, plan)
     require_cache()
     config = settled(requested, plan)
-    for note in plan.notes:
+    for note in [*plan.notes, *sorted(set(unused(config)) - set(unused(requested)))]:
         say(f"note: {note}")
     say(summary_of(plan))
     for line in method_of(config):

@@ -8,7 +8,7 @@ from typing import Any
 from rich.console import Console
 
 from feddet.launch.baselines import baseline_configs, require_federation
-from feddet.launch.request import ConfigSource, PathLike, output_of, requested_config
+from feddet.launch.request import ConfigSource, PathLike, output_of, refuse_unused, requested_config
 from feddet.launch.setup import set_up
 from feddet.launch.supervisor import supervise
 from feddet.report.progress import ProgressDisplay
@@ -34,8 +34,11 @@ def init(
     directory = output_of(config, out, data)
     console = Console(stderr=True, quiet=quiet)
     say = partial(console.out, highlight=False)
+    requested = requested_config(config, directory, data, set or {}, say)
+    if not directory.manifest_file.exists():
+        refuse_unused(requested, config, set or {}, say)
     set_up(
-        requested_config(config, directory, data, set or {}, say),
+        requested,
         directory,
         say=say,
         authority=Path(authority) if authority else None,

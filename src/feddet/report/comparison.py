@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from feddet.report.records import Run, own_models
-from feddet.runs.history import RoundScores
-from feddet.scoring.score import Score
+from feddet.scoring.score import RoundScores, Score
 
 VALIDATION = "validation"
 
@@ -45,7 +44,7 @@ def detailed_models(run: Run) -> list[list[Model]]:
         if each.detailed:
             number, scores = each.detailed
             clients = _per_client(each.detailed) if each is run else []
-            models = [Model(name, number, VALIDATION, scores.global_model), *clients, *models]
+            models = [_validated(name, number, scores), *clients, *models]
         for model in models:
             if model.score.curves or model.score.confusion:
                 by_images.setdefault(model.images, []).append(model)
@@ -66,12 +65,13 @@ def gains(run: Run) -> list[Gain]:
 
 
 def _global_models(runs: list[tuple[str, Run]]) -> list[Model]:
-    validated = [
-        Model(name, run.chosen[0], VALIDATION, run.chosen[1].global_model)
-        for name, run in runs
-        if run.chosen
-    ]
+    validated = [_validated(name, *run.chosen) for name, run in runs if run.chosen]
     return validated + [model for name, run in runs for model in _evaluated(name, run)]
+
+
+def _validated(name: str, number: int, scores: RoundScores) -> Model:
+    images = f"part of the {VALIDATION} images" if scores.absent else VALIDATION
+    return Model(name, number, images, scores.global_model)
 
 
 def _evaluated(name: str, run: Run) -> list[Model]:

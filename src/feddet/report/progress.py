@@ -35,9 +35,9 @@ class ProgressDisplay:
         if status.HasField("map50") and status.scored_round != self._scored_round:
             self._scored_round = status.scored_round
             line = f"round {status.scored_round}/{status.rounds}: mAP50 {status.map50:.3f}"
-            self._console.print(Text(line + _time_left(status)))
+            self._console.print(Text(line + partial_label(status) + _time_left(status)))
         remarks = {f"{m.name}: {m.problem}" for m in status.members if m.problem}
-        if _lacks_clients(status):
+        if status.lacks_clients:
             remarks.add("waiting for more clients: add a site with `feddet invite NAME`")
         for remark in sorted(remarks - self._said):
             self._console.print(Text(remark))
@@ -50,12 +50,16 @@ def headline(status: pb.GetStatusResponse) -> str:
     if status.phase == pb.PHASE_FINISHED:
         return f"finished all {status.rounds} rounds"
     doing = pb.Phase.Name(status.phase).removeprefix("PHASE_").lower()
-    if _lacks_clients(status):
+    if status.lacks_clients:
         doing += ", waiting for more clients to join"
     elif status.waiting_for:
         doing += f", waiting for {_some_of(status.waiting_for)}"
     number = min(status.committed_rounds + 1, status.rounds)
     return f"round {number}/{status.rounds}: {doing}{_time_left(status)}"
+
+
+def partial_label(status: pb.GetStatusResponse) -> str:
+    return f" (partial: without {_some_of(status.scored_without)})" * bool(status.scored_without)
 
 
 def member_table(status: pb.GetStatusResponse) -> Table:
@@ -79,11 +83,6 @@ def _live_view(status: pb.GetStatusResponse) -> RenderableType:
         bar = ProgressBar(member.progress.planned_steps, member.progress.steps, width=30)
         bars.add_row(Text(member.name), bar, f"{member.progress.images_per_second:.1f} images/s")
     return Group(Text(headline(status)), bars)
-
-
-def _lacks_clients(status: pb.GetStatusResponse) -> bool:
-    is_short_of_quorum = status.phase == pb.PHASE_TRAINING and not status.waiting_for
-    return status.phase == pb.PHASE_ENROLLING or is_short_of_quorum
 
 
 def _is_training(member: pb.MemberStatus, status: pb.GetStatusResponse) -> bool:

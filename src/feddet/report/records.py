@@ -10,12 +10,14 @@ from statistics import fmean
 from feddet.errors import FeddetError
 from feddet.runs import database, evaluations
 from feddet.runs.budgets import Budgets
+from feddet.runs.caveats import caveats
+from feddet.runs.checkpoints import default_round
 from feddet.runs.directory import RunDirectory
-from feddet.runs.history import Cost, History, RoundScores, UpdateRecord
+from feddet.runs.history import Cost, History, UpdateRecord
 from feddet.runs.manifest import Manifest
 from feddet.runs.members import Member, Members, Role
 from feddet.runs.results import ALONE_PREFIX, BASELINES_FOLDER, CENTRALIZED
-from feddet.scoring.score import Score
+from feddet.scoring.score import RoundScores, Score
 
 METRICS = {"map50": "mAP50", "map50_95": "mAP50-95"}
 _DEEPEST_RUN = 4  # folders below an argument, which may by mistake be a whole home folder
@@ -34,6 +36,7 @@ class Round:
     # Only the means, with no classes: a thousand rounds of a hundred clients must fit in memory.
     client_models: dict[str, Score]
     sites: dict[str, Score]
+    absent: list[str]  # the sites that its score lacks
     left_out: list[str]  # the clients whose updates the gate rolled back
     blamed: list[str]  # those of them that it named
 
@@ -50,6 +53,8 @@ class Run:
     # Each of these is a round's number and all its scores.
     chosen: tuple[int, RoundScores] | None = None  # the one whose model is used
     detailed: tuple[int, RoundScores] | None = None  # the latest with curves or a confusion matrix
+    best_round: int | None = None  # as in Results
+    caveats: list[str] = field(default_factory=list)
     centralized: "Run | None" = None
     alone: "dict[str, Run]" = field(default_factory=dict)  # by client
 
@@ -126,7 +131,9 @@ def _read(directory: RunDirectory, name: str) -> Run:
         clients = [member for member in Members(connection).all() if member.role == Role.CLIENT]
         epsilon = {c: budget.epsilon for c, budget in Budgets(connection, manifest.config).items()}
         run = Run(name, manifest, clients, evaluations.stored(directory), scene, epsilon)
-        best = history.best() or 0  # first: a run that is under way may score more meanwhile
+        # First, since a run that is under way may score more meanwhile.
+        default, run.best_round = default_round(directory, history), history.best() or None
+        run.caveats = caveats(history)
         sent, seconds = 0, 0.0
         for number in range(history.committed() + 1):
             cost, scores = history.cost(number), history.scores(number)
@@ -144,11 +151,12 @@ def _read(directory: RunDirectory, name: str) -> Run:
                     score=scores.global_model.brief() if scores else None,
                     client_models=_means(own_models(scores)) if scores else {},
                     sites=_means(scores.sites) if scores else {},
+                    absent=scores.absent if scores else [],
                     left_out=[each.client for each in updates if each.verdict],
                     blamed=[each.client for each in updates if each.verdict == "blamed"],
                 )
             )
-            if scores and number == best:
+            if scores and number == default:
                 run.chosen = number, scores
             if scores and (scores.global_model.curves or scores.global_model.confusion):
                 run.detailed = number, scores

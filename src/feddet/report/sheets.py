@@ -10,6 +10,7 @@ from feddet.logs import printable
 from feddet.report.comparison import Model, compared_models, detailed_models
 from feddet.report.groups import Group
 from feddet.report.records import Run
+from feddet.report.tables import figures_of
 from feddet.scoring.precision import RECALL_THRESHOLDS
 
 Row = Sequence[str | float | None]
@@ -31,15 +32,18 @@ def sheets(runs: Sequence[Run], groups: Sequence[Group]) -> dict[str, bytes]:
             (_summary(run, group) for group in groups for run in group.runs),
         ),
         "rounds.csv": sheet(
-            "round clients seconds slowest_training_seconds bytes_down bytes_up map50 map50_95",
+            "round clients seconds slowest_training_seconds bytes_down bytes_up map50 map50_95 "
+            "absent_sites",
             _rounds,
             with_baselines,
         ),
         "scores.csv": sheet(
-            f"{_MODEL} confidence class boxes precision recall f1 ap50 ap50_95", _scores, runs
+            f"{_MODEL} confidence class boxes precision recall f1 ap50 ap50_95 detections",
+            _scores,
+            runs,
         ),
         "curves.csv": sheet(f"{_MODEL} class {_RECALLS}", _curves, runs),
-        "confusion.csv": sheet(f"{_MODEL} true_class found_as boxes", _confusion, runs),
+        "confusion.csv": sheet(f"{_MODEL} true_class found_as boxes duplicates", _confusion, runs),
         "clients.csv": sheet("client images class boxes epsilon blamed_rounds", _clients, runs),
     }
 
@@ -47,7 +51,7 @@ def sheets(runs: Sequence[Run], groups: Sequence[Group]) -> dict[str, bytes]:
 def _summary(run: Run, group: Group) -> Row:
     last, score = run.rounds[-1], run.score
     state = run.manifest.config.seed, int(run.is_finished), last.number
-    best = (run.chosen[0], score.map50, score.map50_95) if run.chosen and score else (None,) * 3
+    best = (run.best_round, score.map50, score.map50_95) if score else (None,) * 3
     return run.name, group.label, *state, *best, last.bytes_so_far, last.seconds_so_far
 
 
@@ -57,13 +61,13 @@ def _rounds(run: Run) -> Iterator[Row]:
         costs = cost.seconds, each.slowest_training_s, cost.bytes_down, cost.bytes_up
         scores = (score.map50, score.map50_95) if score else (None, None)
         if each.number or score:
-            yield each.number, each.clients, *costs, *scores
+            yield each.number, each.clients, *costs, *scores, " ".join(each.absent)
 
 
 def _scores(run: Run) -> Iterator[Row]:
     for model in compared_models(run):
         for name, own in model.score.classes.items():
-            figures = own.boxes, own.precision, own.recall, own.f1, own.ap50, own.ap50_95
+            figures = own.boxes, *figures_of(own), own.detections
             yield *_about(model), model.score.confidence, name, *figures
 
 
@@ -78,8 +82,13 @@ def _confusion(run: Run) -> Iterator[Row]:
     for models in detailed_models(run):
         for model in models:
             names = [*model.score.classes, None]  # any word for the background may be a class
-            for true, found, boxes in model.score.confusion or ():
-                yield *_about(model), names[true], names[found], boxes
+            boxes, duplicates = (
+                {(true, found): count for true, found, count in cells or ()}
+                for cells in (model.score.confusion, model.score.duplicates)
+            )
+            for cell in sorted(boxes | duplicates):
+                counts = boxes.get(cell, 0), duplicates.get(cell, 0)
+                yield *_about(model), *(names[label] for label in cell), *counts
 
 
 def _clients(run: Run) -> Iterator[Row]:

@@ -31,7 +31,7 @@ def rounds_table(results: Results) -> Table:
             f"{first}-{each.round}" if first < each.round else str(each.round),
             str(len(each.clients)),
             *costs,
-            *(f"{score:.3f}" for score in scores),
+            *(f"{score:.3f}{' partial' * bool(each.absent)}" for score in scores),
             style="bold" if each.round == results.best_round else "",
         )
     return table
@@ -47,7 +47,9 @@ def latest_table(results: Results) -> Table | None:
                 | {f"{client} client": score for client, score in own.items()}
                 | {f"global at {site}": score for site, score in each.sites.items()}
             )
-            table.title = f"Round {each.round}"
+            table.title = f"Round {each.round}" + " (partial: some sites were away)" * bool(
+                each.absent
+            )
             return table
     return None
 

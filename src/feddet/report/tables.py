@@ -2,14 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from statistics import fmean
+from statistics import fmean, harmonic_mean
 
 from rich import box
 from rich.table import Table
 from rich.text import Text
 
 from feddet.logs import printable
-from feddet.scoring.score import Score
+from feddet.scoring.score import ClassScore, Score
 
 _Figures = tuple[float | None, ...]  # one for each of _METRICS
 _METRICS = ("P", "R", "F1", "AP50", "AP50-95")
@@ -24,9 +24,12 @@ def score_table(scores: Mapping[str, Score]) -> Table:
         f"{confidence:g} for {', '.join(models)}" if len(by_confidence) > 1 else f"{confidence:g}"
         for confidence, models in by_confidence.items()
     )
+    caption = f"P, R and F1 at IoU 0.5 and confidence {confidences}"
+    if most := max((score.max_detections or 0 for score in scores.values()), default=0):
+        caption += f". Up to {most:,} detections of a class count in an image"
     table = Table(
         box=box.SIMPLE_HEAD if len(scores) == 1 else box.HORIZONTALS,
-        caption=_plain(f"P, R and F1 at IoU 0.5 and confidence {confidences}") if scores else None,
+        caption=_plain(caption) if scores else None,
     )
     table.add_column("class", overflow="fold")
     table.add_column("model", overflow="fold")
@@ -35,7 +38,7 @@ def score_table(scores: Mapping[str, Score]) -> Table:
 
     for name in dict.fromkeys(name for score in scores.values() for name in score.classes):
         figures: dict[str, _Figures] = {
-            model: (each.precision, each.recall, each.f1, each.ap50, each.ap50_95)
+            model: figures_of(each)
             for model, score in scores.items()
             if (each := score.classes.get(name))
         }
@@ -46,11 +49,25 @@ def score_table(scores: Mapping[str, Score]) -> Table:
     return table
 
 
+def figures_of(own: ClassScore) -> _Figures:
+    figures = own.precision, own.recall, own.f1, own.ap50, own.ap50_95
+    return figures if own.boxes else (None,) * len(_METRICS)
+
+
 def means(score: Score) -> _Figures:
-    """Like mAP, these are over the classes that have a true box."""
-    rows = [(each.precision, each.recall, each.f1) for each in score.classes.values() if each.boxes]
-    if not rows:
+    """Like mAP, these are over the classes that have a true box.
+
+    Every detection of another class is wrong. Those are shared out among these classes, in
+    proportion to their own detections, or a site with one class could never lose precision to them.
+    """
+    held = [each for each in score.classes.values() if each.boxes]
+    if not held:
         return (None,) * len(_METRICS)
+    rows = [(each.precision, each.recall, each.f1) for each in held]
+    own, total = (sum(each.detections for each in of) for of in (held, score.classes.values()))
+    if own < total:
+        pairs = [(precision * own / total, recall) for precision, recall, _ in rows]
+        rows = [(*pair, harmonic_mean(pair)) for pair in pairs]
     return (*map(fmean, zip(*rows, strict=True)), score.map50, score.map50_95)
 
 

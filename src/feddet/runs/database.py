@@ -29,7 +29,7 @@ CREATE TABLE rounds (
     seconds REAL NOT NULL,
     bytes_up INTEGER NOT NULL,
     bytes_down INTEGER NOT NULL,
-    map50_95 REAL,  -- of `scores`, to rank by
+    map50_95 REAL,  -- of `scores`, to rank by; NULL if they are of other images than the best's
     scores TEXT,
     carried_sha256 TEXT  -- of the server's moments and residual, if it has any
 );

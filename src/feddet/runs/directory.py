@@ -110,10 +110,10 @@ class RunDirectory:
             raise FeddetError(f"{self.root} holds no run: `feddet run` or `feddet init` makes one")
         try:
             content = json.loads(self.manifest_file.read_bytes())
-            if content["format"] not in (1, 2):
+            if content["format"] not in (1, 2, 3):
                 raise FeddetError(f"{self.root} is in a newer format: upgrade feddet to open it")
-            # Format 1 is format 2 with no protection, and so none of what protections store.
-            return Manifest.model_validate(content | {"format": 2})
+            # Each format only adds to the one before, and what it adds has a default.
+            return Manifest.model_validate(content | {"format": 3})
         except (ValueError, KeyError, TypeError) as error:
             raise FeddetError(f"{self.manifest_file} is damaged: restore it") from error
 

@@ -7,7 +7,8 @@ from typing import Literal, TypeVar
 
 from pydantic import BaseModel
 
-from feddet.scoring.score import Score
+from feddet.runs.ranking import have_same_images, outranks
+from feddet.scoring.score import RoundScores
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -26,12 +27,6 @@ class UpdateRecord(BaseModel):
     weight: float = 1.0  # by which its share of the mean is multiplied
     # Why it was left out: for harm that the gate put down to it, or with no blame.
     verdict: Literal["blamed", "rolled_back"] | None = None
-
-
-class RoundScores(BaseModel):
-    global_model: Score
-    client_models: dict[str, Score] = {}  # each client's own model, on the central set
-    sites: dict[str, Score] = {}  # the global model, on each site's hold-out
 
 
 @dataclass
@@ -55,17 +50,15 @@ class History:
     def is_finished(self, rounds: int) -> bool:
         return self.last_scored() == rounds
 
-    def best(self) -> int | None:
-        """The trained round with the highest mAP50-95, and the latest of any that tie."""
-        row = self._db.execute(
-            "SELECT number FROM rounds WHERE number > 0 AND scores IS NOT NULL "
-            "ORDER BY map50_95 DESC, number DESC LIMIT 1"
-        ).fetchone()
-        return int(row[0]) if row else None
+    def best(self, first_round: int = 0) -> int | None:
+        """The round with the highest mAP50-95, and the latest of any that tie.
 
-    def chosen(self, number: int | None) -> int:
-        """The round whose model is used. By default the best, or else the latest."""
-        return (self.best() or self.committed()) if number is None else number
+        It is 0 if the starting weights are better than every trained round. It is None until a
+        trained round has been scored, and if the validation images hold no box.
+        """
+        number = self._top_ranked(first_round) if self.last_scored() else None
+        scores = None if number is None else self.scores(number)
+        return number if scores and not scores.global_model.is_of_nothing else None
 
     def sha256(self, number: int) -> str | None:
         row = self._db.execute("SELECT sha256 FROM rounds WHERE number = ?", (number,)).fetchone()
@@ -142,11 +135,40 @@ class History:
             self._write_round(number, sha256, cost, carried)
 
     def add_scores(self, number: int, scores: RoundScores) -> None:
+        """The rounds that keep a rank are always scores of the same images."""
+        rank: float | None = scores.global_model.map50_95
+        top = self._top_ranked(0) if scores.sites else None
+        best = None if top is None else self.scores(top)
         with self._db:
+            if best and not have_same_images(scores, best):
+                if outranks(scores, best, whole_is_recent=self._has_whole_score(number / 2)):
+                    self._db.execute("UPDATE rounds SET map50_95 = NULL WHERE map50_95 NOT NULL")
+                else:
+                    rank = None
             self._db.execute(
                 "UPDATE rounds SET map50_95 = ?, scores = ? WHERE number = ?",
-                (scores.global_model.map50_95, scores.model_dump_json(), number),
+                (rank, scores.model_dump_json(), number),
             )
+
+    def absences(self) -> list[tuple[int, str]]:
+        """Each round whose score is partial, in order, with each site that it lacks."""
+        query = "SELECT number, value FROM rounds, json_each(scores, '$.absent') ORDER BY number"
+        return self._db.execute(query).fetchall()
+
+    def _has_whole_score(self, since_round: float) -> bool:
+        query = (
+            "SELECT 1 FROM rounds WHERE number >= ? AND scores IS NOT NULL "
+            "AND json_extract(scores, '$.absent[0]') IS NULL ORDER BY number DESC LIMIT 1"
+        )
+        return bool(self._db.execute(query, (since_round,)).fetchone())
+
+    def _top_ranked(self, first_round: int) -> int | None:
+        row = self._db.execute(
+            "SELECT number FROM rounds WHERE number >= ? AND map50_95 IS NOT NULL "
+            "ORDER BY map50_95 DESC, number DESC LIMIT 1",
+            (first_round,),
+        ).fetchone()
+        return int(row[0]) if row else None
 
     def _write_round(
         self, number: int, sha256: str | None, cost: Cost, carried: str | None = None

@@ -27,7 +27,21 @@ class RunDescription(BaseModel):
         return self.config.strategy.name == "scaffold"
 
 
+class Extension(BaseModel):
+    """The run as it was when it was made longer."""
+
+    rounds: int  # its length until then, which the learning rate followed
+    committed: int  # its last round by then
+    kept: list[int]  # if it had finished: its last and its best round, whose models stay
+
+
 class Manifest(RunDescription):
-    format: Literal[2] = 2  # of the whole run directory, its database included
+    format: Literal[3] = 3  # of the whole run directory, its database included
     fixed_sha256: str
     versions: dict[str, str]
+    extensions: list[Extension] = []
+
+    def config_at(self, round_number: int) -> Config:
+        """The config under which a committed round was trained."""
+        lengths = (each.rounds for each in self.extensions if round_number <= each.committed)
+        return self.config.with_rounds(next(lengths, self.config.rounds))

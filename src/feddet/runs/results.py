@@ -7,6 +7,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from feddet.runs import database
 from feddet.runs.budgets import Budgets
+from feddet.runs.caveats import caveats
+from feddet.runs.checkpoints import default_round
 from feddet.runs.directory import RunDirectory
 from feddet.runs.history import History
 from feddet.scoring.score import USUAL_CONFIDENCE, BriefScore, Score
@@ -29,7 +31,8 @@ class RoundResult(BaseModel):
     losses: dict[str, dict[str, float]]
     score: BriefScore | None = Field(serialization_alias="global")  # None unless it is scored
     local: dict[str, BriefScore]  # each client's own model
-    sites: dict[str, Score]  # the global model on each site's hold-out
+    sites: dict[str, BriefScore]  # the global model on each site's hold-out
+    absent: list[str]  # the sites that did not score it, so that `score` is partial
     left_out: list[str]  # the clients whose updates the gate rolled back
     blamed: list[str]  # those of them that it found to do harm
 
@@ -37,7 +40,9 @@ class RoundResult(BaseModel):
 class Results(BaseModel):
     weights_sha256: str  # of the last committed round's checkpoint
     finished: bool
-    best_round: int | None
+    best_round: int | None  # None unless a trained round is better than the starting weights
+    default_round: int  # whose model `predict` and `export` use: the best, else 0 or the latest
+    caveats: list[str]  # for people: why there is no best round, which scores are partial
     initial: Score | None  # of round 0, unless its weights were random
     rounds: list[RoundResult]
     epsilon: dict[str, float]  # spent by each client, under differential privacy
@@ -45,7 +50,8 @@ class Results(BaseModel):
 
     @property
     def best_score(self) -> Score | None:
-        return self.rounds[self.best_round - 1].score if self.best_round else None
+        """Of the default round."""
+        return self.rounds[self.default_round - 1].score if self.default_round else self.initial
 
 
 def results(run: str | os.PathLike[str]) -> Results:
@@ -55,11 +61,14 @@ def results(run: str | os.PathLike[str]) -> Results:
     with database.connect(directory) as connection:
         history = History(connection)
         finished = history.is_finished(manifest.config.rounds)  # first, or the rest may be older
+        best, default = history.best(), default_round(directory, history)
         committed, initial = history.committed(), history.scores(0)
         return Results(
             weights_sha256=history.sha256(committed) or "",
             finished=finished,
-            best_round=history.best(),
+            best_round=best or None,
+            default_round=default,
+            caveats=caveats(history),
             initial=initial.global_model if initial else None,
             rounds=[_round_result(history, number) for number in range(1, committed + 1)],
             epsilon={c: b.epsilon for c, b in Budgets(connection, manifest.config).items()},
@@ -69,9 +78,10 @@ def results(run: str | os.PathLike[str]) -> Results:
 
 def stated_confidence(run: Path, round_number: int | None) -> float:
     """The confidence at which a round's precision and recall were stated."""
-    with database.connect(RunDirectory(run)) as connection:
+    with database.connect(directory := RunDirectory(run)) as connection:
         history = History(connection)
-        scores = history.scores(history.chosen(round_number))
+        number = default_round(directory, history) if round_number is None else round_number
+        scores = history.scores(number)
     return scores.global_model.confidence if scores else USUAL_CONFIDENCE
 
 
@@ -94,6 +104,7 @@ def _round_result(history: History, number: int) -> RoundResult:
         score=scores.global_model if scores else None,
         local=scores.client_models if scores else {},
         sites=scores.sites if scores else {},
+        absent=scores.absent if scores else [],
         left_out=[client for client, update in updates.items() if update.verdict],
         blamed=[client for client, update in updates.items() if update.verdict == "blamed"],
     )

@@ -13,7 +13,13 @@ import numpy as np
 
 from feddet.boxes import Floats, Ints
 from feddet.scoring.matching import Matches
-from feddet.scoring.precision import IOU_THRESHOLDS, Tally, candidates, score_ranked
+from feddet.scoring.precision import (
+    COCO_DETECTIONS,
+    IOU_THRESHOLDS,
+    Tally,
+    candidates,
+    score_ranked,
+)
 from feddet.scoring.score import Score
 
 MAX_BIN = int(np.float64(1).view(np.int64))
@@ -32,13 +38,14 @@ class MatchCounts:
     bins: Ints  # (k,)
     true_positives: Ints  # (k, 10), a column for each IoU threshold
     false_positives: Ints  # (k, 10)
+    max_detections: int = COCO_DETECTIONS  # of one class in one image; the largest, in a pool
     # A pool has a larger limit, so that no site can break it by staying just within its own.
     sites: InitVar[int] = 1
 
     def __post_init__(self, sites: int) -> None:
         cells, tally = (np.size(self.labels),), (np.size(self.labels), len(IOU_THRESHOLDS))
         shapes = ((np.size(self.boxes),), cells, cells, tally, tally)
-        for field, shape in zip(fields(self), shapes, strict=True):
+        for field, shape in zip(fields(self)[:-1], shapes, strict=True):
             array = getattr(self, field.name)
             if not isinstance(array, np.ndarray) or (array.dtype, array.shape) != (np.int64, shape):
                 raise ValueError(f"{field.name} must be an int64 array of shape {shape}")
@@ -68,6 +75,7 @@ class MatchCounts:
             confidences[medians].view(np.int64),
             _sum_runs(matches.true_positives, starts),
             _sum_runs(matches.false_positives, starts),
+            matches.max_detections,
         )
 
     def score(
@@ -82,6 +90,7 @@ class MatchCounts:
             confidences=bins.view(np.float64),
             true_positives=hits,
             false_positives=misses,
+            max_detections=self.max_detections,
             curves=curves,
         )
 
@@ -92,7 +101,8 @@ def pool(counts: Iterable[MatchCounts]) -> MatchCounts:
     if len({len(site.boxes) for site in sites}) != 1:
         raise ValueError("pooling needs one or more sites, all with the same classes")
     boxes = np.sum([site.boxes for site in sites], axis=0)
-    return MatchCounts(boxes, *_ranked_cells(sites), sites=len(sites))
+    most = max(site.max_detections for site in sites)
+    return MatchCounts(boxes, *_ranked_cells(sites), most, sites=len(sites))
 
 
 def _ranked_cells(sites: Sequence[MatchCounts]) -> tuple[Ints, Ints, Ints, Ints]:

@@ -7,10 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feddet.boxes import EVERY_CLASS, Annotations, Detections, Floats, Ints
-from feddet.scoring.precision import IOU_THRESHOLDS, score_ranked
+from feddet.scoring.precision import COCO_DETECTIONS, IOU_THRESHOLDS, score_ranked
 from feddet.scoring.score import Score
 
-MAX_DETECTIONS = 100  # of one class in one image, as in COCO
 _PAIRS_AT_ONCE = 1 << 15  # bounds the memory that crowded images need, and stays in the CPU's cache
 
 
@@ -26,6 +25,7 @@ class Matches:
     confidences: Floats  # (n,)
     true_positives: NDArray[np.bool_]  # (n, 10), a column for each IoU threshold
     false_positives: NDArray[np.bool_]  # (n, 10)
+    max_detections: int = COCO_DETECTIONS  # of one class in one image, that counted
 
     def score(
         self, classes: Sequence[str], confidence: float | None, *, curves: bool = False
@@ -67,6 +67,7 @@ class Lineup:
     seen: Boxes
     confidences: Floats  # (n,)
     turns: Ints  # (n,), each detection's rank in its image and class
+    max_detections: int
 
 
 def match(truths: Sequence[Annotations], found: Sequence[Detections], class_count: int) -> Matches:
@@ -76,7 +77,9 @@ def match(truths: Sequence[Annotations], found: Sequence[Detections], class_coun
         hits[rows, thresholds] = True
     misses = ~hits & (share_ignored(lineup.seen, lineup.regions)[:, None] < IOU_THRESHOLDS)
     boxes = np.bincount(lineup.true.labels, minlength=class_count)
-    return Matches(boxes, lineup.seen.labels, lineup.confidences, hits, misses)
+    return Matches(
+        boxes, lineup.seen.labels, lineup.confidences, hits, misses, lineup.max_detections
+    )
 
 
 def line_up(truths: Sequence[Annotations], found: Sequence[Detections], class_count: int) -> Lineup:
@@ -94,8 +97,17 @@ def line_up(truths: Sequence[Annotations], found: Sequence[Detections], class_co
     # Narrow labels sort by radix, several times as fast.
     order = np.lexsort((-confidences, seen.labels.astype(np.min_scalar_type(class_count))))
     turns = turns_within(seen.groups[order])
-    order, turns = order[turns < MAX_DETECTIONS], turns[turns < MAX_DETECTIONS]
-    return Lineup(true, regions, seen[order], confidences[order], turns)
+    most = detection_cap(int(turns_within(true.groups).max(initial=-1)) + 1, COCO_DETECTIONS)
+    order, turns = order[turns < most], turns[turns < most]
+    return Lineup(true, regions, seen[order], confidences[order], turns, most)
+
+
+def detection_cap(most_objects: int, usual: int) -> int:
+    """The usual cap on an image's detections, unless COCO's could not cover the fullest image.
+
+    Then it leaves room for as many wrong detections as there are objects.
+    """
+    return usual if most_objects <= COCO_DETECTIONS else max(usual, 2 * most_objects)
 
 
 def turns_within(groups: Ints) -> Ints:
@@ -107,15 +119,20 @@ def turns_within(groups: Ints) -> Ints:
     return turns
 
 
-def claims(seen: Boxes, turns: Ints, true: Boxes) -> Iterator[tuple[Ints, Ints, Ints]]:
-    """Turn by turn: rows of `seen`, the free rows of `true` that they take, and at which IoU."""
+def near_pairs(seen: Boxes, true: Boxes) -> tuple[Ints, Ints, Floats]:
+    """The rows of `seen` and of `true` that are of one group and overlap enough, and their IoU."""
     near = [(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0))]
     for rows, targets in _pairs(seen.groups, true.groups):
         ious = _overlap(seen.xyxy[rows], true.xyxy[targets], crowd=False)
         close = ious >= IOU_THRESHOLDS[0]
         near.append((rows[close], targets[close], ious[close]))
     rows, targets, ious = map(np.concatenate, zip(*near, strict=True))
+    return rows, targets, ious
 
+
+def claims(seen: Boxes, turns: Ints, true: Boxes) -> Iterator[tuple[Ints, Ints, Ints]]:
+    """Turn by turn: rows of `seen`, the free rows of `true` that they take, and at which IoU."""
+    rows, targets, ious = near_pairs(seen, true)
     # A detection's last pair is its best. Of equal overlaps COCO takes the later box.
     order = np.lexsort((targets, ious, rows, turns[rows]))
     taken = np.zeros((len(true.labels), len(IOU_THRESHOLDS)), bool)

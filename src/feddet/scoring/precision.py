@@ -12,6 +12,7 @@ from feddet.scoring.score import CURVE_DECIMALS, RECALLS, USUAL_CONFIDENCE, Clas
 # Made as pycocotools makes them, since their last bits decide what falls exactly on a threshold.
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 RECALL_THRESHOLDS = np.linspace(0, 1, RECALLS)
+COCO_DETECTIONS = 100  # how many of one class in one image COCO counts
 # Averaging specialists' weights can leave a model that ranks well with no confidence above 0.1.
 _CONFIDENCES = [0.001, 0.002, 0.005, 0.01, 0.02, 0.03, 0.05, 0.07, *(n / 20 for n in range(2, 20))]
 
@@ -33,6 +34,7 @@ def score_ranked(
     confidences: Floats,  # (n,), descending within a class
     true_positives: Tally,
     false_positives: Tally,
+    max_detections: int,
     curves: bool = False,
 ) -> Score:
     if len(classes) != len(boxes):
@@ -54,6 +56,7 @@ def score_ranked(
         confidence=confidence,
         classes=by_name,
         curves=traced if curves else None,
+        max_detections=None if max_detections == COCO_DETECTIONS else max_detections,
     )
 
 
@@ -81,6 +84,7 @@ def _score_class(boxes: int, hits: Tally, misses: Tally, sure: NDArray[np.bool_]
         recall=right / max(boxes, 1),
         f1=2 * right / max(right + wrong + boxes, 1),
         boxes=boxes,
+        detections=right + wrong,
     )
 
 

@@ -1,6 +1,7 @@
 """How good a model is on a validation set."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import (
@@ -31,6 +32,28 @@ class Cell(NamedTuple):
     boxes: PositiveInt
 
 
+class Confusion(NamedTuple):
+    """The fields of a Score that have the same names."""
+
+    confusion: list[Cell]
+    duplicates: list[Cell]
+
+    def check(self, boxes: Sequence[int]) -> None:
+        """Raises ValueError unless it could be of images with so many boxes of each class."""
+        background, rows = len(boxes), Counter[int]()
+        for cell in self.confusion:
+            if max(cell[:2]) > background or min(cell[:2]) == background:
+                raise ValueError("a cell lies outside the confusion matrix")
+            rows[cell.true] += cell.boxes
+        if any(max(cell[:2]) >= background for cell in self.duplicates):
+            raise ValueError("a duplicate lies outside the confusion matrix")
+        for cells in self:
+            if len({cell[:2] for cell in cells if cell.boxes}) < len(cells):
+                raise ValueError("the confusion matrix has a cell twice, or an empty one")
+        if any(rows[label] != count for label, count in enumerate(boxes)):
+            raise ValueError("a row of the confusion matrix does not add up to its true boxes")
+
+
 class ClassScore(BaseModel, frozen=True):
     ap50: Fraction | None
     """Average precision at IoU 0.5. None for a class with no true box."""
@@ -41,6 +64,8 @@ class ClassScore(BaseModel, frozen=True):
     f1: Fraction
     boxes: NonNegativeInt
     """How many true boxes the class has."""
+    detections: NonNegativeInt = 0
+    """How many were judged right or wrong at the confidence. It is 0 in run formats 1 and 2."""
 
 
 class Score(BaseModel, frozen=True):
@@ -53,11 +78,23 @@ class Score(BaseModel, frozen=True):
     curves: dict[str, Curve] | None = None
     """For each class with a true box, the best precision at each recall or beyond, at IoU 0.5."""
     confusion: list[Cell] | None = None
-    """The cells that are not zero, at `confidence` and IoU 0.5."""
+    """The cells that are not zero, at `confidence` and IoU 0.5. Each object counts once."""
+    duplicates: list[Cell] | None = None
+    """Further detections on objects that `confusion` has counted, of their class or of another."""
+    max_detections: PositiveInt | None = None
+    """How many detections of one class in one image counted, where that is not COCO's 100."""
+
+    @property
+    def is_of_nothing(self) -> bool:
+        """Whether the images held no true box, so that every model would score 0."""
+        return not self.map50_95 and not any(own.boxes for own in self.classes.values())
+
+    def with_confusion(self, confusion: Confusion) -> Self:
+        return self.model_copy(update=confusion._asdict())
 
     def brief(self) -> Self:
         """Without the curves and the confusion matrix, which are many times the rest in size."""
-        return self.model_copy(update={"curves": None, "confusion": None})
+        return self.model_copy(update={"curves": None, "confusion": None, "duplicates": None})
 
     @model_validator(mode="after")
     def _details_fit_the_classes(self) -> Self:
@@ -66,15 +103,8 @@ class Score(BaseModel, frozen=True):
         }:
             raise ValueError("the curves are not of the classes that have a true box")
         if self.confusion is not None:
-            background, rows = len(self.classes), Counter[int]()
-            for cell in self.confusion:
-                if max(cell[:2]) > background or min(cell[:2]) == background:
-                    raise ValueError("a cell lies outside the confusion matrix")
-                rows[cell.true] += cell.boxes
-            if len({cell[:2] for cell in self.confusion}) < len(self.confusion):
-                raise ValueError("the confusion matrix has a cell twice")
-            if any(rows[label] != own.boxes for label, own in enumerate(self.classes.values())):
-                raise ValueError("a row of the confusion matrix does not add up to its true boxes")
+            boxes = [own.boxes for own in self.classes.values()]
+            Confusion(self.confusion, self.duplicates or []).check(boxes)
         return self
 
     @model_serializer(mode="wrap")
@@ -83,3 +113,10 @@ class Score(BaseModel, frozen=True):
 
 
 BriefScore = Annotated[Score, AfterValidator(Score.brief)]  # for a field that drops the details
+
+
+class RoundScores(BaseModel):
+    global_model: Score
+    client_models: dict[str, Score] = {}  # each client's own model, on the central set
+    sites: dict[str, Score] = {}  # the global model, on each site's hold-out
+    absent: list[str] = []  # the sites that were asked and did not answer

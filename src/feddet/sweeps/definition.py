@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,6 +14,7 @@ from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
 from feddet.config import loading
 from feddet.config.loading import Settings, flatten
 from feddet.config.model import Config
+from feddet.config.unused import Need, unused, without_unused
 from feddet.errors import FeddetError, suggest
 from feddet.launch.request import requested_config
 from feddet.runs.directory import RunDirectory
@@ -96,6 +98,7 @@ def _trials(file: SweepFile, folder: Path, out: Path, overrides: Settings) -> li
         raise FeddetError(f"{count:,} runs are too many for one sweep: the limit is {MAX_RUNS:,}")
 
     trials: dict[str, Trial] = {}
+    unused_in: list[Need] = []
     # Seed by seed, so that a sweep that is cut short has something to say of every variant.
     for seed, name, *values in itertools.product(seeds, variants, *grid.values()):
         point = dict(zip(grid, values, strict=True))
@@ -106,9 +109,16 @@ def _trials(file: SweepFile, folder: Path, out: Path, overrides: Settings) -> li
         point = {key: read[key] for key in point}
         directory = RunDirectory(out / run_name(name, point, config.seed))
         varied = {key: read[key] for key in variants[name]} | point
-        trial = Trial(variant_title(name, point), varied, config, directory)
+        unused_in.extend(unused(config))
+        trial = Trial(variant_title(name, point), varied, without_unused(config), directory)
         if trials.setdefault(trial.name, trial) is not trial:
             raise FeddetError(f"two runs would be {trial.name}: remove what is listed twice")
+    given = {*flatten(file.settings, folder), *overrides, *grid}.union(*variants.values())
+    for need in unused_in:
+        default = loading.FIELDS[need.key].default
+        values = (attrgetter(need.key)(trial.config) for trial in trials.values())
+        if need.key in given and all(value == default for value in values):
+            raise FeddetError(f"{need}, as it is in no run: change that, or leave it out")
     return list(trials.values())
 
 

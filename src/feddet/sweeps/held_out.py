@@ -28,7 +28,7 @@ def require_split(split: str, config: Config, plan: DataPlan) -> None:
 
 def score_on(split: str, run: Path) -> Score:
     """Of the best round. `evaluate` keeps its result in the run."""
-    wanted = (results(run).best_round, None, canonical(split))
+    wanted = (results(run).default_round, None, canonical(split))
     for each in evaluations.stored(RunDirectory(run)):
         if (each.round, each.data, each.split) == wanted:
             return each.score

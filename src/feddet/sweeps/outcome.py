@@ -22,11 +22,12 @@ class Spread(BaseModel):
 class RunOutcome(BaseModel):
     path: Path
     seed: int
-    best_round: int
+    best_round: int  # 0 if no round was as good as the starting weights
     validation: BriefScore  # of the best round, as is `test`
     test: BriefScore | None
     bytes: int  # up and down, in all rounds
     seconds: float
+    caveats: list[str]
 
     def figures(self) -> dict[str, float]:
         figures = {"map50": self.validation.map50, "map50_95": self.validation.map50_95}
@@ -61,14 +62,14 @@ class RunsFailed(FeddetError):
 
 def run_outcome(trial: Trial, test: Score | None) -> RunOutcome:
     found = results(trial.directory.root)
-    assert found.best_round
     assert found.best_score
     return RunOutcome(
         path=trial.directory.root,
         seed=trial.config.seed,
-        best_round=found.best_round,
+        best_round=found.default_round,
         validation=found.best_score,
         test=test,
+        caveats=found.caveats,
         bytes=sum(each.bytes_up + each.bytes_down for each in found.rounds),
         seconds=sum(each.seconds for each in found.rounds),
     )

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from feddet.data.cache import CachedImages
 from feddet.logs import printable
-from feddet.runs import database, evaluations
+from feddet.runs import evaluations
+from feddet.runs.checkpoints import chosen_round
 from feddet.runs.directory import RunDirectory
 from feddet.runs.evaluations import Evaluation
-from feddet.runs.history import History
 from feddet.runs.results import stated_confidence
 from feddet.scoring.score import Score
 from feddet.use.subject import choose_subject
@@ -36,8 +36,7 @@ def evaluation_of(
 ) -> Evaluation:
     directory = RunDirectory(run)
     manifest = directory.read_manifest()
-    with database.connect(directory) as connection:
-        round_number = History(connection).chosen(round_number)  # once: the run may be under way
+    round_number = chosen_round(directory, round_number)  # once: the run may be under way
     subject = choose_subject(manifest, data, split)
     for note in subject.notes:
         _say(f"note: {note}")

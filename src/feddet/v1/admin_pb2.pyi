@@ -76,6 +76,8 @@ class GetStatusResponse(_message.Message):
     MEMBERS_FIELD_NUMBER: _builtins.int
     SECONDS_LEFT_FIELD_NUMBER: _builtins.int
     ROLLED_BACK_ROUNDS_FIELD_NUMBER: _builtins.int
+    LACKS_CLIENTS_FIELD_NUMBER: _builtins.int
+    SCORED_WITHOUT_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     phase: Global___Phase.ValueType
     rounds: _builtins.int
@@ -84,13 +86,19 @@ class GetStatusResponse(_message.Message):
     """The latest round that has a score, and that score."""
     map50: _builtins.float
     seconds_left: _builtins.float
-    """An estimate, from the pace of recent rounds."""
+    """An estimate, from the pace of recent rounds. It is absent while the run is held up."""
     rolled_back_rounds: _builtins.int
     """How many rounds have been rolled back, in whole or in part."""
+    lacks_clients: _builtins.bool
+    """Whether the run cannot go on until more clients join."""
     @_builtins.property
     def waiting_for(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def members(self) -> _containers.RepeatedCompositeFieldContainer[Global___MemberStatus]: ...
+    @_builtins.property
+    def scored_without(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The sites that were away when `map50` was worked out, which is then a partial score."""
+
     def __init__(
         self,
         *,
@@ -104,10 +112,12 @@ class GetStatusResponse(_message.Message):
         members: _abc.Iterable[Global___MemberStatus] | None = ...,
         seconds_left: _builtins.float | None = ...,
         rolled_back_rounds: _builtins.int = ...,
+        lacks_clients: _builtins.bool = ...,
+        scored_without: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_map50", b"_map50", "_seconds_left", b"_seconds_left", "map50", b"map50", "seconds_left", b"seconds_left"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_map50", b"_map50", "_seconds_left", b"_seconds_left", "committed_rounds", b"committed_rounds", "map50", b"map50", "members", b"members", "phase", b"phase", "rolled_back_rounds", b"rolled_back_rounds", "rounds", b"rounds", "run_id", b"run_id", "scored_round", b"scored_round", "seconds_left", b"seconds_left", "waiting_for", b"waiting_for"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_map50", b"_map50", "_seconds_left", b"_seconds_left", "committed_rounds", b"committed_rounds", "lacks_clients", b"lacks_clients", "map50", b"map50", "members", b"members", "phase", b"phase", "rolled_back_rounds", b"rolled_back_rounds", "rounds", b"rounds", "run_id", b"run_id", "scored_round", b"scored_round", "scored_without", b"scored_without", "seconds_left", b"seconds_left", "waiting_for", b"waiting_for"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__map50: _TypeAlias = _typing.Literal["map50"]  # noqa: Y015
     _WhichOneofArgType__map50: _TypeAlias = _typing.Literal["_map50", b"_map50"]  # noqa: Y015
@@ -142,7 +152,7 @@ class MemberStatus(_message.Message):
     last_round: _builtins.int
     """The last round in which its update counted."""
     problem: _builtins.str
-    """Why its latest update was refused or blamed, or why it gave up."""
+    """Why its latest update was refused or blamed, why it gave up, or how it holds the run up."""
     blamed_rounds: _builtins.int
     """In how many rounds the gate has named it for a harmful update."""
     epsilon: _builtins.float

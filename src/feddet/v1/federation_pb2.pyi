@@ -333,12 +333,15 @@ class ScoreTask(_message.Message):
     WEIGHTS_SHA256_FIELD_NUMBER: _builtins.int
     TRIAL_FIELD_NUMBER: _builtins.int
     VIEWS_FIELD_NUMBER: _builtins.int
+    WITH_CONFUSION_FIELD_NUMBER: _builtins.int
     round: _builtins.int
     draw_scene: _builtins.bool
     weights_sha256: _builtins.str
     """Of the weights to score."""
     trial: _builtins.bytes
     """If set, score ARTIFACT_TRIAL instead, for the gate, and send this back with the scores."""
+    with_confusion: _builtins.bool
+    """For a site: also send its confusion matrices."""
     @_builtins.property
     def clients(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Also score these clients' own models: the weights of `round` - 1 plus each one's delta."""
@@ -358,10 +361,11 @@ class ScoreTask(_message.Message):
         weights_sha256: _builtins.str = ...,
         trial: _builtins.bytes = ...,
         views: _abc.Mapping[_builtins.str, Global___ClassList] | None = ...,
+        with_confusion: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["clients", b"clients", "draw_scene", b"draw_scene", "round", b"round", "trial", b"trial", "views", b"views", "weights_sha256", b"weights_sha256"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["clients", b"clients", "draw_scene", b"draw_scene", "round", b"round", "trial", b"trial", "views", b"views", "weights_sha256", b"weights_sha256", "with_confusion", b"with_confusion"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -673,18 +677,24 @@ class SubmitCountsRequest(_message.Message):
 
     ROUND_FIELD_NUMBER: _builtins.int
     COUNTS_FIELD_NUMBER: _builtins.int
+    CONFUSIONS_FIELD_NUMBER: _builtins.int
     round: _builtins.int
     @_builtins.property
     def counts(self) -> _scores_pb2.MatchCounts: ...
+    @_builtins.property
+    def confusions(self) -> _containers.RepeatedCompositeFieldContainer[_scores_pb2.ConfusionAt]:
+        """If the task asks for them. The pooled score has a matrix if every site gave one for its confidence."""
+
     def __init__(
         self,
         *,
         round: _builtins.int = ...,
         counts: _scores_pb2.MatchCounts | None = ...,
+        confusions: _abc.Iterable[_scores_pb2.ConfusionAt] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["counts", b"counts"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["counts", b"counts", "round", b"round"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["confusions", b"confusions", "counts", b"counts", "round", b"round"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

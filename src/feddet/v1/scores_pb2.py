@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x66\x65\x64\x64\x65t/v1/scores.proto\x12\tfeddet.v1\"\xff\x01\n\x05Score\x12\r\n\x05map50\x18\x01 \x01(\x01\x12\x10\n\x08map50_95\x18\x02 \x01(\x01\x12\x12\n\nconfidence\x18\x03 \x01(\x01\x12.\n\x07\x63lasses\x18\x04 \x03(\x0b\x32\x1d.feddet.v1.Score.ClassesEntry\x12!\n\x06\x63urves\x18\x05 \x01(\x0b\x32\x11.feddet.v1.Curves\x12\'\n\tconfusion\x18\x06 \x01(\x0b\x32\x14.feddet.v1.Confusion\x1a\x45\n\x0c\x43lassesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12$\n\x05value\x18\x02 \x01(\x0b\x32\x15.feddet.v1.ClassScore:\x02\x38\x01\"\x1c\n\x06\x43urves\x12\x12\n\nprecisions\x18\x01 \x03(\x02\"E\n\tConfusion\x12\x13\n\x0btrue_labels\x18\x01 \x03(\r\x12\x14\n\x0c\x66ound_labels\x18\x02 \x03(\r\x12\r\n\x05\x62oxes\x18\x03 \x03(\r\"\x88\x01\n\nClassScore\x12\x11\n\x04\x61p50\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x14\n\x07\x61p50_95\x18\x02 \x01(\x01H\x01\x88\x01\x01\x12\x11\n\tprecision\x18\x03 \x01(\x01\x12\x0e\n\x06recall\x18\x04 \x01(\x01\x12\n\n\x02\x66\x31\x18\x05 \x01(\x01\x12\r\n\x05\x62oxes\x18\x06 \x01(\rB\x07\n\x05_ap50B\n\n\x08_ap50_95\"k\n\x0bMatchCounts\x12\r\n\x05\x62oxes\x18\x01 \x03(\x03\x12\x0e\n\x06labels\x18\x02 \x03(\x03\x12\x0c\n\x04\x62ins\x18\x03 \x03(\x03\x12\x16\n\x0etrue_positives\x18\x04 \x03(\x03\x12\x17\n\x0f\x66\x61lse_positives\x18\x05 \x03(\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x66\x65\x64\x64\x65t/v1/scores.proto\x12\tfeddet.v1\"\xaf\x02\n\x05Score\x12\r\n\x05map50\x18\x01 \x01(\x01\x12\x10\n\x08map50_95\x18\x02 \x01(\x01\x12\x12\n\nconfidence\x18\x03 \x01(\x01\x12.\n\x07\x63lasses\x18\x04 \x03(\x0b\x32\x1d.feddet.v1.Score.ClassesEntry\x12!\n\x06\x63urves\x18\x05 \x01(\x0b\x32\x11.feddet.v1.Curves\x12\'\n\tconfusion\x18\x06 \x01(\x0b\x32\x14.feddet.v1.Confusion\x12\x1b\n\x0emax_detections\x18\x07 \x01(\rH\x00\x88\x01\x01\x1a\x45\n\x0c\x43lassesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12$\n\x05value\x18\x02 \x01(\x0b\x32\x15.feddet.v1.ClassScore:\x02\x38\x01\x42\x11\n\x0f_max_detections\"\x1c\n\x06\x43urves\x12\x12\n\nprecisions\x18\x01 \x03(\x02\"o\n\tConfusion\x12\x13\n\x0btrue_labels\x18\x01 \x03(\r\x12\x14\n\x0c\x66ound_labels\x18\x02 \x03(\r\x12\r\n\x05\x62oxes\x18\x03 \x03(\r\x12(\n\nduplicates\x18\x04 \x01(\x0b\x32\x14.feddet.v1.Confusion\"\x9c\x01\n\nClassScore\x12\x11\n\x04\x61p50\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x14\n\x07\x61p50_95\x18\x02 \x01(\x01H\x01\x88\x01\x01\x12\x11\n\tprecision\x18\x03 \x01(\x01\x12\x0e\n\x06recall\x18\x04 \x01(\x01\x12\n\n\x02\x66\x31\x18\x05 \x01(\x01\x12\r\n\x05\x62oxes\x18\x06 \x01(\r\x12\x12\n\ndetections\x18\x07 \x01(\rB\x07\n\x05_ap50B\n\n\x08_ap50_95\"\x83\x01\n\x0bMatchCounts\x12\r\n\x05\x62oxes\x18\x01 \x03(\x03\x12\x0e\n\x06labels\x18\x02 \x03(\x03\x12\x0c\n\x04\x62ins\x18\x03 \x03(\x03\x12\x16\n\x0etrue_positives\x18\x04 \x03(\x03\x12\x17\n\x0f\x66\x61lse_positives\x18\x05 \x03(\x03\x12\x16\n\x0emax_detections\x18\x06 \x01(\r\"J\n\x0b\x43onfusionAt\x12\x12\n\nconfidence\x18\x01 \x01(\x01\x12\'\n\tconfusion\x18\x02 \x01(\x0b\x32\x14.feddet.v1.Confusionb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,15 +34,17 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SCORE_CLASSESENTRY']._loaded_options = None
   _globals['_SCORE_CLASSESENTRY']._serialized_options = b'8\001'
   _globals['_SCORE']._serialized_start=38
-  _globals['_SCORE']._serialized_end=293
-  _globals['_SCORE_CLASSESENTRY']._serialized_start=224
-  _globals['_SCORE_CLASSESENTRY']._serialized_end=293
-  _globals['_CURVES']._serialized_start=295
-  _globals['_CURVES']._serialized_end=323
-  _globals['_CONFUSION']._serialized_start=325
-  _globals['_CONFUSION']._serialized_end=394
-  _globals['_CLASSSCORE']._serialized_start=397
-  _globals['_CLASSSCORE']._serialized_end=533
-  _globals['_MATCHCOUNTS']._serialized_start=535
-  _globals['_MATCHCOUNTS']._serialized_end=642
+  _globals['_SCORE']._serialized_end=341
+  _globals['_SCORE_CLASSESENTRY']._serialized_start=253
+  _globals['_SCORE_CLASSESENTRY']._serialized_end=322
+  _globals['_CURVES']._serialized_start=343
+  _globals['_CURVES']._serialized_end=371
+  _globals['_CONFUSION']._serialized_start=373
+  _globals['_CONFUSION']._serialized_end=484
+  _globals['_CLASSSCORE']._serialized_start=487
+  _globals['_CLASSSCORE']._serialized_end=643
+  _globals['_MATCHCOUNTS']._serialized_start=646
+  _globals['_MATCHCOUNTS']._serialized_end=777
+  _globals['_CONFUSIONAT']._serialized_start=779
+  _globals['_CONFUSIONAT']._serialized_end=853
 # @@protoc_insertion_point(module_scope)

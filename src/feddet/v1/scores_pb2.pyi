@@ -51,10 +51,13 @@ class Score(_message.Message):
     CLASSES_FIELD_NUMBER: _builtins.int
     CURVES_FIELD_NUMBER: _builtins.int
     CONFUSION_FIELD_NUMBER: _builtins.int
+    MAX_DETECTIONS_FIELD_NUMBER: _builtins.int
     map50: _builtins.float
     map50_95: _builtins.float
     confidence: _builtins.float
     """The confidence at which precision, recall and F1 are stated."""
+    max_detections: _builtins.int
+    """How many detections of one class in one image counted, if not 100."""
     @_builtins.property
     def classes(self) -> _containers.MessageMap[_builtins.str, Global___ClassScore]: ...
     @_builtins.property
@@ -72,12 +75,15 @@ class Score(_message.Message):
         classes: _abc.Mapping[_builtins.str, Global___ClassScore] | None = ...,
         curves: Global___Curves | None = ...,
         confusion: Global___Confusion | None = ...,
+        max_detections: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["confusion", b"confusion", "curves", b"curves"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_detections", b"_max_detections", "confusion", b"confusion", "curves", b"curves", "max_detections", b"max_detections"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "confidence", b"confidence", "confusion", b"confusion", "curves", b"curves", "map50", b"map50", "map50_95", b"map50_95"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_detections", b"_max_detections", "classes", b"classes", "confidence", b"confidence", "confusion", b"confusion", "curves", b"curves", "map50", b"map50", "map50_95", b"map50_95", "max_detections", b"max_detections"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__max_detections: _TypeAlias = _typing.Literal["max_detections"]  # noqa: Y015
+    _WhichOneofArgType__max_detections: _TypeAlias = _typing.Literal["_max_detections", b"_max_detections"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max_detections) -> _WhichOneofReturnType__max_detections | None: ...
 
 Global___Score: _TypeAlias = Score  # noqa: Y015
 
@@ -114,6 +120,7 @@ class Confusion(_message.Message):
     TRUE_LABELS_FIELD_NUMBER: _builtins.int
     FOUND_LABELS_FIELD_NUMBER: _builtins.int
     BOXES_FIELD_NUMBER: _builtins.int
+    DUPLICATES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def true_labels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Indices into the run's classes. The one past the last is the background."""
@@ -124,16 +131,21 @@ class Confusion(_message.Message):
     def boxes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """A class's row adds up to its true boxes."""
 
+    @_builtins.property
+    def duplicates(self) -> Global___Confusion:
+        """Further detections on objects that those cells have counted. It has no background."""
+
     def __init__(
         self,
         *,
         true_labels: _abc.Iterable[_builtins.int] | None = ...,
         found_labels: _abc.Iterable[_builtins.int] | None = ...,
         boxes: _abc.Iterable[_builtins.int] | None = ...,
+        duplicates: Global___Confusion | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["duplicates", b"duplicates"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["boxes", b"boxes", "found_labels", b"found_labels", "true_labels", b"true_labels"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["boxes", b"boxes", "duplicates", b"duplicates", "found_labels", b"found_labels", "true_labels", b"true_labels"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -149,6 +161,7 @@ class ClassScore(_message.Message):
     RECALL_FIELD_NUMBER: _builtins.int
     F1_FIELD_NUMBER: _builtins.int
     BOXES_FIELD_NUMBER: _builtins.int
+    DETECTIONS_FIELD_NUMBER: _builtins.int
     ap50: _builtins.float
     """Both are absent for a class with no true box."""
     ap50_95: _builtins.float
@@ -156,6 +169,8 @@ class ClassScore(_message.Message):
     recall: _builtins.float
     f1: _builtins.float
     boxes: _builtins.int
+    detections: _builtins.int
+    """Those that were judged right or wrong, at the score's confidence."""
     def __init__(
         self,
         *,
@@ -165,10 +180,11 @@ class ClassScore(_message.Message):
         recall: _builtins.float = ...,
         f1: _builtins.float = ...,
         boxes: _builtins.int = ...,
+        detections: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_ap50", b"_ap50", "_ap50_95", b"_ap50_95", "ap50", b"ap50", "ap50_95", b"ap50_95"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_ap50", b"_ap50", "_ap50_95", b"_ap50_95", "ap50", b"ap50", "ap50_95", b"ap50_95", "boxes", b"boxes", "f1", b"f1", "precision", b"precision", "recall", b"recall"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_ap50", b"_ap50", "_ap50_95", b"_ap50_95", "ap50", b"ap50", "ap50_95", b"ap50_95", "boxes", b"boxes", "detections", b"detections", "f1", b"f1", "precision", b"precision", "recall", b"recall"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__ap50: _TypeAlias = _typing.Literal["ap50"]  # noqa: Y015
     _WhichOneofArgType__ap50: _TypeAlias = _typing.Literal["_ap50", b"_ap50"]  # noqa: Y015
@@ -192,6 +208,9 @@ class MatchCounts(_message.Message):
     BINS_FIELD_NUMBER: _builtins.int
     TRUE_POSITIVES_FIELD_NUMBER: _builtins.int
     FALSE_POSITIVES_FIELD_NUMBER: _builtins.int
+    MAX_DETECTIONS_FIELD_NUMBER: _builtins.int
+    max_detections: _builtins.int
+    """How many detections of one class in one image counted, if not 100."""
     @_builtins.property
     def boxes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """True boxes, for each of the run's classes."""
@@ -216,11 +235,37 @@ class MatchCounts(_message.Message):
         bins: _abc.Iterable[_builtins.int] | None = ...,
         true_positives: _abc.Iterable[_builtins.int] | None = ...,
         false_positives: _abc.Iterable[_builtins.int] | None = ...,
+        max_detections: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bins", b"bins", "boxes", b"boxes", "false_positives", b"false_positives", "labels", b"labels", "true_positives", b"true_positives"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bins", b"bins", "boxes", b"boxes", "false_positives", b"false_positives", "labels", b"labels", "max_detections", b"max_detections", "true_positives", b"true_positives"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___MatchCounts: _TypeAlias = MatchCounts  # noqa: Y015
+
+@_typing.final
+class ConfusionAt(_message.Message):
+    """A site's confusion matrix at one of the confidences that the pooled score may come to use."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CONFIDENCE_FIELD_NUMBER: _builtins.int
+    CONFUSION_FIELD_NUMBER: _builtins.int
+    confidence: _builtins.float
+    @_builtins.property
+    def confusion(self) -> Global___Confusion: ...
+    def __init__(
+        self,
+        *,
+        confidence: _builtins.float = ...,
+        confusion: Global___Confusion | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["confusion", b"confusion"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["confidence", b"confidence", "confusion", b"confusion"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ConfusionAt: _TypeAlias = ConfusionAt  # noqa: Y015

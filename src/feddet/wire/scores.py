@@ -1,9 +1,12 @@
 """Scores and match counts, to and from their messages."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from feddet.scoring.counts import MatchCounts
-from feddet.scoring.score import CURVE_DECIMALS, RECALLS, Cell, ClassScore, Score
+from feddet.scoring.precision import COCO_DETECTIONS
+from feddet.scoring.score import CURVE_DECIMALS, RECALLS, Cell, ClassScore, Confusion, Score
 from feddet.v1 import scores_pb2 as pb
 
 _THRESHOLDS = 10
@@ -15,8 +18,8 @@ def score_to_message(score: Score) -> pb.Score:
         precisions = [each for name in score.classes for each in score.curves.get(name, ())]
         message.curves.CopyFrom(pb.Curves(precisions=precisions))
     if score.confusion is not None:
-        true, found, boxes = np.array(score.confusion, np.int64).reshape(-1, 3).T.tolist()
-        message.confusion.CopyFrom(pb.Confusion(true_labels=true, found_labels=found, boxes=boxes))
+        confusion = Confusion(score.confusion, score.duplicates or [])
+        message.confusion.CopyFrom(confusion_to_message(confusion))
     return message
 
 
@@ -34,14 +37,17 @@ def score_from_message(message: pb.Score, classes: list[str]) -> Score:
             recall=own.recall,
             f1=own.f1,
             boxes=own.boxes,
+            detections=own.detections,
         )
+    has_confusion = message.HasField("confusion")
     return Score(
         map50=message.map50,
         map50_95=message.map50_95,
         confidence=message.confidence,
         classes=by_class,
         curves=_curves(message.curves, by_class) if message.HasField("curves") else None,
-        confusion=_cells(message.confusion) if message.HasField("confusion") else None,
+        max_detections=message.max_detections or None,
+        **_confusion(message.confusion)._asdict() if has_confusion else {},
     )
 
 
@@ -53,6 +59,30 @@ def _curves(message: pb.Curves, classes: dict[str, ClassScore]) -> dict[str, lis
     return dict(zip(names, rows.tolist(), strict=True))
 
 
+def confusion_to_message(confusion: Confusion) -> pb.Confusion:
+    def of_cells(cells: list[Cell], duplicates: pb.Confusion | None = None) -> pb.Confusion:
+        true, found, boxes = np.array(cells, np.int64).reshape(-1, 3).T.tolist()
+        return pb.Confusion(
+            true_labels=true, found_labels=found, boxes=boxes, duplicates=duplicates
+        )
+
+    return of_cells(confusion.confusion, of_cells(confusion.duplicates))
+
+
+def confusions_from_messages(
+    messages: Iterable[pb.ConfusionAt], counts: MatchCounts
+) -> dict[float, Confusion]:
+    """By confidence. Raises ValueError unless each is of the boxes that `counts` has."""
+    found = {message.confidence: _confusion(message.confusion) for message in messages}
+    for confusion in found.values():
+        confusion.check(counts.boxes.tolist())
+    return found
+
+
+def _confusion(message: pb.Confusion) -> Confusion:
+    return Confusion(_cells(message), _cells(message.duplicates))
+
+
 def _cells(message: pb.Confusion) -> list[Cell]:
     columns = message.true_labels, message.found_labels, message.boxes
     if len(set(map(len, columns))) > 1:
@@ -61,8 +91,8 @@ def _cells(message: pb.Confusion) -> list[Cell]:
 
 
 def counts_to_message(counts: MatchCounts) -> pb.MatchCounts:
-    names = pb.MatchCounts.DESCRIPTOR.fields_by_name
-    return pb.MatchCounts(**{name: getattr(counts, name).ravel().tolist() for name in names})
+    arrays = {n: a.ravel().tolist() for n, a in vars(counts).items() if isinstance(a, np.ndarray)}
+    return pb.MatchCounts(**arrays, max_detections=counts.max_detections)
 
 
 def counts_from_message(message: pb.MatchCounts, class_count: int) -> MatchCounts:
@@ -75,4 +105,5 @@ def counts_from_message(message: pb.MatchCounts, class_count: int) -> MatchCount
         bins=np.array(message.bins, np.int64),
         true_positives=np.array(message.true_positives, np.int64).reshape(-1, _THRESHOLDS),
         false_positives=np.array(message.false_positives, np.int64).reshape(-1, _THRESHOLDS),
+        max_detections=message.max_detections or COCO_DETECTIONS,
     )

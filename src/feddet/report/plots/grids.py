@@ -22,11 +22,12 @@ def confusion_matrix(score: Score) -> Figure | None:
     if not score.confusion:
         return None
     counts = as_matrix(score.confusion, len(score.classes))
-    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    duplicates = as_matrix(score.duplicates or [], len(score.classes))
+    shares = (counts + duplicates) / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     names = [*score.classes, "(background)"]
     # A square root, or a few mistakes would be too pale to see beside the diagonal.
     shading = shares, PowerNorm(0.5, 0, 1), "share of the row"
-    return _grid(counts, shading, ("true class", names), ("found as", names))
+    return _grid(counts, shading, ("true class", names), ("found as", names), duplicates)
 
 
 def class_map(run: Run) -> Figure | None:
@@ -44,7 +45,9 @@ def _grid(
     shading: tuple[Floats, Normalize, str],
     rows: tuple[str, Sequence[str]],
     columns: tuple[str, Sequence[str]],
+    duplicates: Ints | None = None,
 ) -> Figure:
+    duplicates = np.zeros_like(counts) if duplicates is None else duplicates
     values, norm, meaning = shading
     left, below = (_LETTER * max(width_of(label(n)) for n in a[1]) for a in (rows, columns))
     cell_width = min(_LARGEST_CELL * 1.6, (WIDTH - left - 1.6) / counts.shape[1])
@@ -54,7 +57,7 @@ def _grid(
     figure = Figure((left + max(1.6, cell_width * counts.shape[1]) + 1.6, height))
 
     axes = figure.subplots()
-    shown = np.ma.masked_where(counts == 0, values)
+    shown = np.ma.masked_where(counts + duplicates == 0, values)
     image = axes.imshow(shown, "Blues", norm, aspect="auto", interpolation="none", zorder=1)
     figure.colorbar(image, label=meaning, aspect=height * 6, pad=0.02).outline.set_visible(False)
     axes.grid(cell_height < _LARGEST_CELL / 2)  # leads the eye from a small cell to its names
@@ -65,15 +68,16 @@ def _grid(
 
     # In points. Counts that would be too small to read are left to the CSV files.
     size = min(9, 60 * cell_height, 100 * cell_width / len(str(counts.max())))
-    for row, column in np.argwhere(counts) if size >= 5.5 else ():
+    for row, column in np.argwhere(counts + duplicates) if size >= 5.5 else ():
         colour = "white" if norm(values[row, column]) > 0.6 else INK
-        text = str(counts[row, column])
+        count, extra = counts[row, column], duplicates[row, column]
+        text = f"{count or ''}+{extra}" if extra else str(count)
         axes.text(
             column,
             row,
             text,
             color=colour,
-            size=size,
+            size=min(size, 100 * cell_width / len(text)),
             ha="center",
             va="center_baseline",
             in_layout=False,

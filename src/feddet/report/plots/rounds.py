@@ -13,6 +13,7 @@ from feddet.report.plots.canvas import (
     COLOURS,
     FAINT,
     GLOBAL,
+    INK,
     WIDTH,
     Line,
     legend,
@@ -33,7 +34,9 @@ def ap_by_round(run: Run) -> Figure | None:
     for axes, (metric, title) in zip(figure.subplots(1, 2), METRICS.items(), strict=True):
         for line, scores in series:
             _draw(axes, line, {number: getattr(each, metric) for number, each in scores.items()})
-        if run.chosen:
+        if partial := {r.number: getattr(s, metric) for r, s in run.scored if r.absent}:
+            axes.plot(list(partial), list(partial.values()), "x", color=INK, zorder=5)
+        if run.chosen and run.best_round:
             ring = {"markersize": 9, "markerfacecolor": "none", "color": GLOBAL.colour}
             axes.plot(run.chosen[0], getattr(run.score, metric), "o", **ring)
         _frame(axes, title)
