@@ -17,12 +17,12 @@ from tempfile import TemporaryDirectory
 import torch
 from PIL import Image
 
-from feddet.data.sources import open_source
 from feddet.data.tree import IMAGE_SUFFIXES
 from feddet.detectors.device import pick_device, place
 from feddet.detectors.stored import load_detector
 from feddet.detectors.ultralytics.library import contained
 from feddet.use.export import export
+from feddet.use.inputs import open_input
 from feddet.use.prediction import Predictor, process
 
 CONFIDENCE = 0.25
@@ -35,7 +35,7 @@ def with_feddet(run: Path, precision: str) -> Pass:
     detector = load_detector(run).deployed()
     place(detector, pick_device(), precision)
     predictor = Predictor(detector, CONFIDENCE)
-    return lambda folder: sum(process(predictor, open_source(folder)).counts.values())
+    return lambda folder: sum(process(predictor, open_input(folder)).counts.values())
 
 
 def with_ultralytics(path: Path) -> Pass:

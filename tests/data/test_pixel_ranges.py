@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import feddet
+from feddet.config.changes import continued
 from feddet.config.loading import parse_assignments, validate
 from feddet.data.cache import CachedImages
 from feddet.data.inbox import Inbox, inbox_share
@@ -67,6 +68,11 @@ def test_a_range_as_people_type_it(text):
 def test_a_bad_range_is_refused(text):
     with pytest.raises(FeddetError, match=r"data\.pixel_range"):
         validate(parse_assignments([f"data.pixel_range={text}"]))
+
+
+def test_a_sweep_that_names_no_range_continues_a_run_that_measured_one():
+    stored = validate({"data.pixel_range": [0, 4096]})
+    assert continued(stored, validate({}), "run") == stored
 
 
 def test_under_differential_privacy_no_range_is_measured(tmp_path):

@@ -55,7 +55,7 @@ class Scorer:
         if task.draw_scene:
             scene = self._images.samples[self._scene]
             request.scene_png = scene_png(
-                load_image(scene.image), scene.annotations, views, self._classes
+                load_image(scene.image, scene.pixel_range), scene.annotations, views, self._classes
             )
             trim_details(request)
         return request

@@ -11,6 +11,7 @@ from feddet.errors import FeddetError
 # Keys that setting up a run fills in, and the value that leaves each of them open.
 _OPEN = {
     "classes": None,
+    "data.pixel_range": None,
     "partition.clients": None,
     "privacy.noise_multiplier": None,
     "scoring.by": "auto",

@@ -1,4 +1,4 @@
-"""Where frames come from: an image, a folder, a video file, a camera or a stream."""
+"""Where frames come from: a video file, a camera or a stream."""
 
 import os
 import re
@@ -10,9 +10,6 @@ from pathlib import Path
 import cv2
 
 from feddet.boxes import Pixels
-from feddet.data.images import UnreadableImageError, load_image
-from feddet.data.problems import Problems
-from feddet.data.tree import IMAGE_SUFFIXES, Tree
 from feddet.errors import FeddetError
 
 VIDEO_SUFFIXES = frozenset(
@@ -48,8 +45,6 @@ def open_source(source: str | Path) -> Source:
     text, path = str(source), Path(source)
     if _STREAM.match(text):
         return _video(re.sub(r"(?<=://).*@|\?[^@]*$", "", text), _capture(text))
-    if path.is_dir():
-        return _folder(path)
     if not path.is_file() and (camera := _CAMERA.fullmatch(text)):
         return _video(f"camera {camera[1]}", _capture(int(camera[1])))
     if not path.exists():
@@ -59,37 +54,7 @@ def open_source(source: str | Path) -> Source:
             raise FeddetError(f"the path {text!a} is not UTF-8; rename it")
         # Absolute, or FFmpeg would take the start of `12:30.mp4` for a protocol.
         return _video(text, _capture(str(path.absolute())), path)
-    if path.suffix.lower() not in IMAGE_SUFFIXES:
-        raise FeddetError(f"{text} is not an image or a video of a type that feddet reads")
-    only = Frame(0, path.name, load_image(path))
-    return Source(text, (frame for frame in [only]), path, length=1)
-
-
-def _folder(path: Path) -> Source:
-    listing = Problems()
-    tree = Tree(path, listing)
-    problems = [str(problem) for problem in listing]
-    if videos := tree.files(*VIDEO_SUFFIXES):
-        problems.append(
-            f"left out {len(videos)} videos, such as {min(videos)}; name each by itself"
-        )
-    if not tree.images:
-        raise FeddetError("; ".join([f"{path} holds no images", *problems]))
-
-    def frames() -> Generator[Frame]:
-        for index, name in enumerate(sorted(tree.images, key=_numbers_by_value)):
-            try:
-                yield Frame(index, name, load_image(path / name))
-            except UnreadableImageError as error:
-                problems.append(str(error))
-
-    return Source(str(path), frames(), path, len(tree.images), problems=problems)
-
-
-def _numbers_by_value(name: str) -> list[str | int]:
-    """So that frame 9 comes before frame 10."""
-    parts = re.split(r"([0-9]+)", name)
-    return [int(part) if place % 2 else part for place, part in enumerate(parts)]
+    raise FeddetError(f"{text} is not an image or a video of a type that feddet reads")
 
 
 def _capture(address: str | int) -> cv2.VideoCapture:
@@ -127,8 +92,6 @@ def _video(name: str, capture: cv2.VideoCapture, path: Path | None = None) -> So
             capture.release()
         if live:
             problems.append(f"{name} stopped sending after {index} frames")
-        elif length and index < length - 1:  # some containers round their count up
-            problems.append(f"{name} ended after {index} of the {length} frames that it declares")
 
     return Source(
         name, frames(), path, length, fps if 0 < fps < 1000 else _USUAL_FPS, live, problems
