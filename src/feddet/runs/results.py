@@ -48,6 +48,13 @@ class Results(BaseModel):
     epsilon: dict[str, float]  # spent by each client, under differential privacy
     baselines: dict[str, "Results"] = {}  # `centralized`, and `alone-CLIENT` for each client
 
+    def __repr__(self) -> str:
+        state = "finished" if self.finished else "not finished"
+        best = f"best round {self.best_round}: {self.best_score}" if self.best_round else "no best"
+        return f"<Results: {len(self.rounds):,} rounds, {state}, {best}>"
+
+    __str__ = __repr__
+
     @property
     def best_score(self) -> Score | None:
         """Of the default round."""

@@ -92,6 +92,14 @@ class Score(BaseModel, frozen=True):
     def with_confusion(self, confusion: Confusion) -> Self:
         return self.model_copy(update=confusion._asdict())
 
+    def __repr__(self) -> str:
+        return (
+            f"<Score: mAP50 {self.map50:.3f}, mAP50-95 {self.map50_95:.3f}, "
+            f"{len(self.classes):,} classes>"
+        )
+
+    __str__ = __repr__
+
     def brief(self) -> Self:
         """Without the curves and the confusion matrix, which are many times the rest in size."""
         return self.model_copy(update={"curves": None, "confusion": None, "duplicates": None})
