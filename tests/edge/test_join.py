@@ -71,14 +71,18 @@ def test_a_site_with_other_class_names_joins_mid_run_restarts_and_is_revoked(tmp
         assert mismatched.returncode == 1
         assert "has none of the run's classes (Truck, Cyclist)" in mismatched.stderr
 
-        words += ("--rename", "lorry=Truck", "--rename", "bike=Cyclist")
-        site = federation.start("depot", *words)
+        half = command(*words, "--rename", "lorry=Truck")
+        assert half.returncode == 1
+        assert "--background bike" in half.stderr
+
+        site = federation.start("depot", *words, "--rename", "lorry=Truck", "--background", "bike")
         assert wait_for(last_round, "the site's first round") > 1
         site.kill()
         site.wait()
         killed_after = last_round()
-        site = federation.start("depot", *words)
+        site = federation.start("depot", *words[:2], *words[4:6])  # only the token and --state
         wait_for(lambda: last_round() > killed_after + 2, "the restarted site")
+        assert federation.log("depot").count('so background: bike"') == 2
 
         with feddet.Admin(federation.run) as admin:
             admin.revoke("depot")

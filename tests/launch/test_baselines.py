@@ -62,7 +62,7 @@ def scored(ap50, finished=True, **baselines):
     score = Score(map50=ap50, map50_95=ap50 / 2, confidence=0.25, classes={"[red]van": own})
     rounds = [RoundResult.model_construct(score=score)]
     return Results.model_construct(
-        finished=finished, best_round=1, rounds=rounds, baselines=baselines
+        finished=finished, best_round=1, default_round=1, rounds=rounds, baselines=baselines
     )
 
 

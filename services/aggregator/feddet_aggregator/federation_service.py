@@ -64,6 +64,7 @@ class FederationService:
             await self._gate.supersede(call, "Attend")
             log.info("connected", extra={"client": member.name})
             with self._state.presence.attending(member.name) as attendee:
+                attendee.device = printable(first.hello.device, 100)
                 self._state.announce_change()
                 sender = asyncio.create_task(self._send_tasks(member, attendee, context))
                 try:

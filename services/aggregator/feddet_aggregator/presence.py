@@ -20,6 +20,7 @@ class Attendee:
     has_connected: bool = False
     is_unresponsive: bool = False  # it missed a deadline, and has shown no activity since
     progress: Progress = field(default_factory=Progress)
+    device: str = ""
     problem: str = ""
     failed_round: int | None = None
     said_goodbye: bool = False

@@ -59,6 +59,7 @@ def status(state: RunState, rounds: Rounds, scores: Scores) -> pb.GetStatusRespo
                 or troubles.get(member.name)
                 or _standing(member.name, rounds),
                 blamed_rounds=rounds.trials.blamed[member.name],
+                device=state.presence[member.name].device,
                 epsilon=_epsilon(member, state),
             )
             for member in members

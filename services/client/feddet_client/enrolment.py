@@ -41,11 +41,6 @@ def enrol(token: str, state: Path | None, options: Options) -> Path:
         _exchange(invitation, home, options)
         files.write(used, fingerprint)
         _pending_key(home).unlink()
-    # The labels are kept, since a restart that forgot them would teach the rest as background.
-    stored = home.membership()
-    own = {"labels": options.labels or stored.labels, "unlabelled": options.unlabelled}
-    if (membership := stored.model_copy(update=own)) != stored:
-        home.write_membership(membership)
     home.finished_file.unlink(missing_ok=True)  # the run may have been extended
     return home.root
 
@@ -55,6 +50,8 @@ def _pending_key(home: Home) -> Path:
 
 
 def _exchange(invitation: pb.Invitation, home: Home, options: Options) -> None:
+    if home.membership_file.exists():  # a site that comes back with a new token
+        options = options.over(home.membership())
     authority_pem = ssl.DER_cert_to_PEM_cert(invitation.authority_der).encode()
     address = Address.parse(options.aggregator or invitation.address).for_enrolment
     with open_channel(address, authority_pem, identity=None) as channel:
@@ -78,7 +75,7 @@ def _exchange(invitation: pb.Invitation, home: Home, options: Options) -> None:
     membership = Membership(
         run_id=invitation.run_id, name=invitation.name, invited=True, address=invitation.address
     )
-    home.create(membership, certificates.Identity(key, certificate), authority_pem)
+    home.create(options.kept_in(membership), certificates.Identity(key, certificate), authority_pem)
     log.info("enrolled; its key and state are in %s", home.root, extra={"client": invitation.name})
 
 

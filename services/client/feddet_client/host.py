@@ -4,11 +4,11 @@ import logging
 import threading
 import time
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 
 from feddet.data.plan import plan_again
 from feddet.data.sample import Share
+from feddet.detectors.device import placement
 from feddet.detectors.member import join_run
 from feddet.errors import FeddetError
 from feddet.runs.manifest import RunDescription
@@ -78,20 +78,24 @@ class Host:
 
     def _worker(self, connection: Connection) -> Worker:
         self._run = connection.describe_run()
-        self._shares = self._read_data(self._run, connection.membership)
+        if (member := connection.membership).invited:
+            self._options = self._options.over(member)
+        self._shares = self._read_data(self._run, member)
         train, options = self._run.config.train, self._options
-        if connection.membership.invited:
+        if member.invited:
             device, threads = options.device or "auto", options.threads
         else:  # never by the load, since the count changes the last bits of the weights
             device, threads = options.device or train.device, train.threads or 1
         detector = join_run(connection, self._run, device, threads, self._claims.slot)
+        if member.invited:  # only now that they have proved to work
+            connection.home.write_membership(options.kept_in(member))
+        self._device = "" if member.invited else placement(detector)
         return Worker(self._run, detector, pause=self._rebalance)
 
     def _read_data(self, run: RunDescription, member: Membership) -> Mapping[str, Share]:
         if not member.invited:
             return plan_again(run.config.with_data(self._options.data), run.data_sha256).shares
-        options = replace(self._options, labels=member.labels, unlabelled=member.unlabelled)
-        share, notes = options.own_share(run.config, member.name)
+        share, notes = self._options.own_share(run.config, member.name)
         for note in [*notes, f"training on {share.size:,} images", *run.config.privacy.described()]:
             log.info("%s", note, extra={"client": member.name})
         return {member.name: share}
@@ -140,7 +144,9 @@ class Host:
     def _open(self, home: Home) -> Site:
         connection = Connection(home, self._options.aggregator)
         log.info("claimed", extra={"client": connection.name})
-        return Site(connection, self._shares[connection.name], self._run.config, self._news)
+        return Site(
+            connection, self._shares[connection.name], self._run.config, self._news, self._device
+        )
 
     def _drop(self, site: Site) -> None:
         site.attendance.leave()

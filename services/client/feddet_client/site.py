@@ -16,7 +16,12 @@ from feddet_client.self_labelling import SelfLabeller
 
 class Site:
     def __init__(
-        self, connection: Connection, share: Share, config: Config, news: threading.Event
+        self,
+        connection: Connection,
+        share: Share,
+        config: Config,
+        news: threading.Event,
+        device: str,
     ) -> None:
         self.home, self.name = connection.home, connection.name
         self.home.state.mkdir(exist_ok=True)
@@ -39,6 +44,7 @@ class Site:
         # The counts say something of a site, so they are disclosed only where they are needed.
         examples, boxes = share.disclosed(config)
         hello = pb.Hello(examples=examples, class_boxes=boxes if config.needs_class_counts else [])
+        hello.device = device
         self.attendance = Attendance(connection, hello, news)
 
     def pull(self, artifact: pb.Artifact.ValueType, round_number: int) -> Tensors:

@@ -55,11 +55,15 @@ def join(
         str,
         typer.Argument(envvar="FEDDET_TOKEN", help="From `feddet invite`; - reads it from input."),
     ],
-    data: Annotated[Path, typer.Option(help="This site's images.")],
+    data: Annotated[Path | None, typer.Option(help="This site's images.")] = None,
     rename: Annotated[
         list[str] | None,
         typer.Option(metavar="THEIRS=OURS", help="Map a class in this data to one of the run's."),
     ] = None,
+    background: Annotated[
+        str,
+        typer.Option(metavar="CLASS,...", help="Classes in this data for the model to ignore."),
+    ] = "",
     labels: Annotated[
         str, typer.Option(metavar="CLASS,...", help="The classes that it labels, if not all.")
     ] = "",
@@ -73,9 +77,17 @@ def join(
     ] = None,
     aggregator: Aggregator = None,
     device: Device = None,
-    threads: Annotated[int | None, typer.Option(min=1, help="By default, all cores.")] = None,
+    threads: Annotated[
+        int | None, typer.Option(min=1, help="By default, as many cores as are idle.")
+    ] = None,
+    forget: Annotated[
+        bool, typer.Option("--forget", help="Drop the choices that earlier commands made.")
+    ] = False,
 ) -> None:
-    """Join a run as a site, and train on your own data. The same command resumes."""
+    """Join a run as a site, and train on your own data. Run it again to resume.
+
+    The site remembers its choices, so a restart needs only the token and any --state.
+    """
     become("client")
     from feddet_client.enrolment import enrol
     from feddet_client.host import serve
@@ -84,10 +96,17 @@ def join(
     if malformed := [pair for pair in rename or () if "=" not in pair]:
         raise FeddetError(f"--rename {malformed[0]}: expected THEIRS=OURS")
     renames = dict(pair.split("=", 1) for pair in rename or ())
-    labelled = [name.strip() for name in labels.split(",") if name.strip()]
-    if unlabelled and (labelled or renames):
-        raise FeddetError("--unlabelled reads no labels: leave out --labels and --rename")
-    options = Options(aggregator, data, device, threads, renames, labelled, unlabelled)
+    ignored, labelled = (
+        [name.strip() for name in names.split(",") if name.strip()]
+        for names in (background, labels)
+    )
+    if unlabelled and (labelled or renames or ignored):
+        raise FeddetError(
+            "--unlabelled reads no labels: leave out --labels and --rename, and any --background"
+        )
+    options = Options(
+        aggregator, data, device, threads, renames, ignored, labelled, unlabelled, forget
+    )
     serve(enrol(sys.stdin.read() if token == "-" else token, state, options), options)
 
 

@@ -4,6 +4,8 @@ Every process works this out for itself, so it depends on nothing but the config
 """
 
 import hashlib
+import shlex
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -18,6 +20,7 @@ from feddet.data.matching import KIND_FOLDERS
 from feddet.data.partition import client_names
 from feddet.data.pixel_range import PixelRange
 from feddet.data.planner import Planner
+from feddet.data.problems import listed
 from feddet.data.reading import read_dataset
 from feddet.data.sample import Sample, Share
 from feddet.data.scenes import generate
@@ -131,11 +134,25 @@ def plan_again(config: Config, sha256: str) -> DataPlan:
     return plan
 
 
-def plan_site(config: Config, path: Path, name: str) -> tuple[Share, list[str]]:
-    """An invited site's share of its own data, under the run's resolved config; and notes."""
+def plan_site(
+    config: Config, path: Path, name: str, background: Collection[str] = ()
+) -> tuple[Share, list[str]]:
+    """An invited site's share of its own data, under the run's resolved config; and notes.
+
+    `background` names the classes in its data that it agrees to train as background.
+    """
     assert config.classes
     dataset = _read(path)
     planner = Planner(config, config.classes, [dataset])
+    agreed = {each.casefold() for each in background}
+    present = renamed((box.name for r in dataset.records for box in r.boxes if not box.ignored), {})
+    unmatched = [each for each in present if planner.class_map.label(each) is None]
+    if strays := [each for each in unmatched if each.casefold() not in agreed]:
+        raise FeddetError(
+            f"{dataset.root} has boxes of {listed(strays)}, which match none of the run's classes "
+            f"({listed(config.classes)}). Match them with --rename THEIRS=OURS, or have the model "
+            f"learn to ignore them with --background {shlex.quote(','.join(strays))}"
+        )
     share = planner.site(dataset, name, scores=config.scoring.by == "sites", grows=True)
     share = planner.labelled(name, share)
     planner.note_unlearnable([share], [])

@@ -5,14 +5,14 @@ from feddet.data.cache import CachedImages
 from feddet.detectors.inference import find_objects
 from feddet.detectors.interface import Detector
 from feddet.scoring.confusion import confusions
-from feddet.scoring.matching import Matches, match
+from feddet.scoring.matching import Matches, detection_cap, match
 from feddet.scoring.score import Score
 
 
 def evaluate(detector: Detector, images: CachedImages) -> tuple[Matches, list[Detections]]:
     sizes = [(sample.width, sample.height) for sample in images.samples]
-    found = find_objects(detector, images.pixels, sizes)
     truths = [sample.annotations for sample in images.samples]
+    found = find_objects(detector, images.pixels, sizes, max_detections=detection_cap(truths))
     return match(truths, found, len(detector.architecture.classes)), found
 
 

@@ -13,8 +13,10 @@ from feddet.detectors import threads
 from feddet.detectors.device import device_of
 from feddet.detectors.interface import Detector
 from feddet.detectors.out_of_memory import PassSize
+from feddet.detectors.selection import MAX_DETECTIONS
 
 SCORING_CONFIDENCE = 0.001  # low enough to trace the whole precision-recall curve
+EVERY_OBJECT = 10_000  # a cap for confident detections, in images that nobody has counted
 # Small enough for a CPU's cache, and large enough to fill a GPU.
 _PIXELS_PER_BATCH = {"cpu": 2**19, "cuda": 2**23}
 
@@ -26,9 +28,10 @@ def find_objects(
     fitted: Sequence[Pixels],
     original_sizes: Sequence[tuple[int, int]],
     min_confidence: float = SCORING_CONFIDENCE,
+    max_detections: int = MAX_DETECTIONS,
 ) -> list[Detections]:
     """`fitted` comes from `fitting.fit`, and `original_sizes` are (width, height) before it."""
-    device = device_of(detector)
+    device, detector.max_detections = device_of(detector), max(max_detections, MAX_DETECTIONS)
     if detector.network.training:  # visiting every layer costs a tenth of a video frame
         detector.network.eval()
     # Batching only equal shapes keeps an image's boxes independent of its neighbours.

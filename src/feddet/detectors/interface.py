@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from feddet.config.architecture import Architecture
-from feddet.detectors.selection import select
+from feddet.detectors.selection import MAX_DETECTIONS, select
 from feddet.errors import FeddetError
 
 _CLASS_LAYER = re.compile("class_labels_classifier|class_embed|score_head")  # in every DETR
@@ -36,6 +36,7 @@ class Detector(ABC):
 
     nms_iou: float | None = None  # None for a network that is trained not to repeat itself
     one_label = False  # whether a box competes only in its best class, which lowers AP
+    max_detections = MAX_DETECTIONS  # that `detect` returns for an image; its caller sets this
     native_suffix = ""  # of what `save_native` writes; none for a folder
 
     def __init__(self, architecture: Architecture, network: nn.Module) -> None:
@@ -67,7 +68,7 @@ class Detector(ABC):
         boxes_xyxy, scores = self.candidates(images)
         if self.one_label:
             scores = scores.where(scores == scores.amax(dim=-1, keepdim=True), -1)
-        return select(boxes_xyxy, scores, min_confidence, self.nms_iou)
+        return select(boxes_xyxy, scores, min_confidence, self.nms_iou, self.max_detections)
 
     def class_layers(self) -> list[nn.Module]:
         """The layers that give a logit for each class, and for a softmax one more.

@@ -5,30 +5,34 @@ import numpy as np
 import torch
 from torch import Tensor
 
-MAX_DETECTIONS = 300
+MAX_DETECTIONS = 300  # in one image, unless the data is known to hold more
 NMS_IOU = 0.7
 _MAX_CANDIDATES = 30_000
 
 
 def select(
-    boxes_xyxy: Tensor, scores: Tensor, min_confidence: float, nms_iou: float | None
+    boxes_xyxy: Tensor,
+    scores: Tensor,
+    min_confidence: float,
+    nms_iou: float | None,
+    most: int = MAX_DETECTIONS,
 ) -> list[Tensor]:
     """`Detector.detect`'s rows, from (n, candidates, 4) boxes and (n, candidates, classes) scores.
 
     A box competes in every class. `nms_iou` is None for a network that does not repeat itself.
     """
-    limit = MAX_DETECTIONS if nms_iou is None else _MAX_CANDIDATES
+    limit = most if nms_iou is None else _MAX_CANDIDATES
     found = []
     for image_boxes, image_scores in zip(boxes_xyxy.detach(), scores.detach(), strict=True):
         usable = image_boxes.isfinite().all(dim=1, keepdim=True)
         index, labels = torch.where((image_scores >= min_confidence) & usable)
         confidences, order = image_scores[index, labels].topk(min(limit, len(index)))
         rows = torch.column_stack([image_boxes[index[order]], confidences, labels[order]])
-        found.append(rows if nms_iou is None else _suppress(rows, nms_iou))
+        found.append(rows if nms_iou is None else _suppress(rows, nms_iou, most))
     return found
 
 
-def _suppress(rows: Tensor, iou: float) -> Tensor:
+def _suppress(rows: Tensor, iou: float, most: int) -> Tensor:
     """Greedy suppression within each class, of rows that come best first.
 
     OpenCV's, because importing torchvision takes seconds.
@@ -40,9 +44,9 @@ def _suppress(rows: Tensor, iou: float) -> Tensor:
     boxes_xywh[:, 0] += table[:, 5] * (np.ptp(table[:, :4]) + 1)  # classes side by side
     ranks = np.arange(len(rows), 0, -1, dtype=np.float32)
     # A row's fate depends only on better rows, so the long tail is read only if it is needed.
-    count = 2 * MAX_DETECTIONS
+    count = 2 * most
     while True:
         kept = cv2.dnn.NMSBoxes(boxes_xywh[:count], ranks[:count], 0, iou)  # type: ignore[arg-type]
-        if len(kept) >= MAX_DETECTIONS or count >= len(rows):
-            return rows[torch.as_tensor(kept[:MAX_DETECTIONS], dtype=torch.int64)]
+        if len(kept) >= most or count >= len(rows):
+            return rows[torch.as_tensor(kept[:most], dtype=torch.int64)]
         count *= 2

@@ -20,6 +20,7 @@ class ProgressDisplay:
         self._console = console
         self._live = Live(console=console, auto_refresh=False, transient=True)
         self._scored_round: int | None = None
+        self._devices: set[str] = set()
         self._said: set[str] = set()
 
     def __enter__(self) -> Self:
@@ -32,6 +33,9 @@ class ProgressDisplay:
             self._live.stop()
 
     def show(self, status: pb.GetStatusResponse) -> None:
+        for device in sorted({m.device for m in status.members if m.device} - self._devices):
+            self._devices.add(device)
+            self._console.print(Text(f"training {device}"))
         if status.HasField("map50") and status.scored_round != self._scored_round:
             self._scored_round = status.scored_round
             line = f"round {status.scored_round}/{status.rounds}: mAP50 {status.map50:.3f}"

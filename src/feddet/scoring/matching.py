@@ -97,17 +97,15 @@ def line_up(truths: Sequence[Annotations], found: Sequence[Detections], class_co
     # Narrow labels sort by radix, several times as fast.
     order = np.lexsort((-confidences, seen.labels.astype(np.min_scalar_type(class_count))))
     turns = turns_within(seen.groups[order])
-    most = detection_cap(int(turns_within(true.groups).max(initial=-1)) + 1, COCO_DETECTIONS)
+    most = detection_cap(truths)
     order, turns = order[turns < most], turns[turns < most]
     return Lineup(true, regions, seen[order], confidences[order], turns, most)
 
 
-def detection_cap(most_objects: int, usual: int) -> int:
-    """The usual cap on an image's detections, unless COCO's could not cover the fullest image.
-
-    Then it leaves room for as many wrong detections as there are objects.
-    """
-    return usual if most_objects <= COCO_DETECTIONS else max(usual, 2 * most_objects)
+def detection_cap(truths: Sequence[Annotations]) -> int:
+    """COCO's, unless an image has more objects than that. Then it is twice the most in any."""
+    most = max((len(each.labels) for each in truths), default=0)
+    return COCO_DETECTIONS if most <= COCO_DETECTIONS else 2 * most
 
 
 def turns_within(groups: Ints) -> Ints:

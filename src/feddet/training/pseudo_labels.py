@@ -16,7 +16,7 @@ from feddet.data.cache import CachedImages
 from feddet.data.fitting import PAD_GREY
 from feddet.data.model_labels import Found, Labelled, changed_ns
 from feddet.data.sample import Sample
-from feddet.detectors.inference import find_objects
+from feddet.detectors.inference import EVERY_OBJECT, find_objects
 from feddet.detectors.interface import Detector
 from feddet.tensors.schema import Tensors
 
@@ -42,7 +42,9 @@ def label(
     detector: Detector, images: CachedImages, rules: SelfLabellingConfig, round_number: int
 ) -> list[Labelled]:
     sizes = [(sample.width, sample.height) for sample in images.samples]
-    detections = find_objects(detector, images.pixels, sizes, rules.doubt or rules.confidence / 2)
+    detections = find_objects(
+        detector, images.pixels, sizes, rules.doubt or rules.confidence / 2, EVERY_OBJECT
+    )
     return [
         Labelled(
             image=os.fsencode(sample.image),

@@ -11,7 +11,7 @@ import numpy as np
 from feddet.boxes import Floats, is_same_object
 from feddet.data.cache import CachedImages
 from feddet.data.sample import Sample
-from feddet.detectors.inference import find_objects
+from feddet.detectors.inference import EVERY_OBJECT, find_objects
 from feddet.detectors.interface import Detector
 
 _RENEWED_AT = (0.3, 0.55, 0.8)  # shares of the run. Each costs a pass over the site's images
@@ -30,7 +30,8 @@ def find(
     """(n, 6) rows of image, label, x1, y1, x2, y2, in the images' own pixels."""
     sizes = [(sample.width, sample.height) for sample in images.samples]
     rows = []
-    for index, found in enumerate(find_objects(detector, images.pixels, sizes, confidence)):
+    detections = find_objects(detector, images.pixels, sizes, confidence, EVERY_OBJECT)
+    for index, found in enumerate(detections):
         known = images.samples[index].annotations.boxes_xyxy
         for label, box in zip(found.labels, found.boxes_xyxy, strict=True):
             is_wanted = label in classes and (box[2:] > box[:2]).all()

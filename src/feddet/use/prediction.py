@@ -16,7 +16,7 @@ from feddet.data.fitting import fit
 from feddet.data.sources import Frame, Source
 from feddet.data.survey import recorded_range, run_range
 from feddet.detectors.device import pick_device, place
-from feddet.detectors.inference import find_objects
+from feddet.detectors.inference import EVERY_OBJECT, find_objects
 from feddet.detectors.interface import Detector
 from feddet.detectors.stored import load_detector
 from feddet.errors import FeddetError
@@ -50,7 +50,7 @@ class Predictor:
         height, width = frame.pixels.shape[:2]
         fitted = fit(frame.pixels, architecture.image_size)
         lowest = tracker.min_confidence if tracker else self.confidence
-        [found] = find_objects(self.detector, [fitted], [(width, height)], lowest)
+        [found] = find_objects(self.detector, [fitted], [(width, height)], lowest, EVERY_OBJECT)
         tracks = tracker.update(found, height, width) if tracker else {}
         if self.meter:
             self.meter.add(frame.index, {t: found.boxes_xyxy[row] for row, t in tracks.items()})

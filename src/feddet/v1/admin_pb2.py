@@ -25,29 +25,29 @@ _sym_db = _symbol_database.Default()
 from feddet.v1 import federation_pb2 as feddet_dot_v1_dot_federation__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15\x66\x65\x64\x64\x65t/v1/admin.proto\x12\tfeddet.v1\x1a\x1a\x66\x65\x64\x64\x65t/v1/federation.proto\"\x12\n\x10GetStatusRequest\"\xd8\x02\n\x11GetStatusResponse\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x1f\n\x05phase\x18\x02 \x01(\x0e\x32\x10.feddet.v1.Phase\x12\x0e\n\x06rounds\x18\x03 \x01(\r\x12\x18\n\x10\x63ommitted_rounds\x18\x04 \x01(\r\x12\x14\n\x0cscored_round\x18\x05 \x01(\r\x12\x12\n\x05map50\x18\x06 \x01(\x01H\x00\x88\x01\x01\x12\x13\n\x0bwaiting_for\x18\x07 \x03(\t\x12(\n\x07members\x18\x08 \x03(\x0b\x32\x17.feddet.v1.MemberStatus\x12\x19\n\x0cseconds_left\x18\t \x01(\x01H\x01\x88\x01\x01\x12\x1a\n\x12rolled_back_rounds\x18\n \x01(\r\x12\x15\n\rlacks_clients\x18\x0b \x01(\x08\x12\x16\n\x0escored_without\x18\x0c \x03(\tB\x08\n\x06_map50B\x0f\n\r_seconds_left\"\xe5\x01\n\x0cMemberStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04role\x18\x02 \x01(\t\x12\x11\n\tconnected\x18\x03 \x01(\x08\x12\x0f\n\x07revoked\x18\x04 \x01(\x08\x12\x10\n\x08\x65xamples\x18\x05 \x01(\r\x12\x12\n\nlast_round\x18\x06 \x01(\r\x12%\n\x08progress\x18\x07 \x01(\x0b\x32\x13.feddet.v1.Progress\x12\x0f\n\x07problem\x18\x08 \x01(\t\x12\x15\n\rblamed_rounds\x18\t \x01(\r\x12\x14\n\x07\x65psilon\x18\n \x01(\x01H\x00\x88\x01\x01\x42\n\n\x08_epsilon\"H\n\rInviteRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x18\n\x10lifetime_seconds\x18\x03 \x01(\r\"\x1f\n\x0eInviteResponse\x12\r\n\x05token\x18\x01 \x01(\t\"\x1d\n\rRevokeRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x10\n\x0eRevokeResponse*\x81\x01\n\x05Phase\x12\x15\n\x11PHASE_UNSPECIFIED\x10\x00\x12\x13\n\x0fPHASE_ENROLLING\x10\x01\x12\x12\n\x0ePHASE_TRAINING\x10\x02\x12\x11\n\rPHASE_FOLDING\x10\x03\x12\x11\n\rPHASE_SCORING\x10\x04\x12\x12\n\x0ePHASE_FINISHED\x10\x05\x32\xd4\x01\n\x0c\x41\x64minService\x12\x46\n\tGetStatus\x12\x1b.feddet.v1.GetStatusRequest\x1a\x1c.feddet.v1.GetStatusResponse\x12=\n\x06Invite\x12\x18.feddet.v1.InviteRequest\x1a\x19.feddet.v1.InviteResponse\x12=\n\x06Revoke\x12\x18.feddet.v1.RevokeRequest\x1a\x19.feddet.v1.RevokeResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15\x66\x65\x64\x64\x65t/v1/admin.proto\x12\tfeddet.v1\x1a\x1a\x66\x65\x64\x64\x65t/v1/federation.proto\"\x12\n\x10GetStatusRequest\"\xd8\x02\n\x11GetStatusResponse\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x1f\n\x05phase\x18\x02 \x01(\x0e\x32\x10.feddet.v1.Phase\x12\x0e\n\x06rounds\x18\x03 \x01(\r\x12\x18\n\x10\x63ommitted_rounds\x18\x04 \x01(\r\x12\x14\n\x0cscored_round\x18\x05 \x01(\r\x12\x12\n\x05map50\x18\x06 \x01(\x01H\x00\x88\x01\x01\x12\x13\n\x0bwaiting_for\x18\x07 \x03(\t\x12(\n\x07members\x18\x08 \x03(\x0b\x32\x17.feddet.v1.MemberStatus\x12\x19\n\x0cseconds_left\x18\t \x01(\x01H\x01\x88\x01\x01\x12\x1a\n\x12rolled_back_rounds\x18\n \x01(\r\x12\x15\n\rlacks_clients\x18\x0b \x01(\x08\x12\x16\n\x0escored_without\x18\x0c \x03(\tB\x08\n\x06_map50B\x0f\n\r_seconds_left\"\xf5\x01\n\x0cMemberStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04role\x18\x02 \x01(\t\x12\x11\n\tconnected\x18\x03 \x01(\x08\x12\x0f\n\x07revoked\x18\x04 \x01(\x08\x12\x10\n\x08\x65xamples\x18\x05 \x01(\r\x12\x12\n\nlast_round\x18\x06 \x01(\r\x12%\n\x08progress\x18\x07 \x01(\x0b\x32\x13.feddet.v1.Progress\x12\x0f\n\x07problem\x18\x08 \x01(\t\x12\x15\n\rblamed_rounds\x18\t \x01(\r\x12\x14\n\x07\x65psilon\x18\n \x01(\x01H\x00\x88\x01\x01\x12\x0e\n\x06\x64\x65vice\x18\x0b \x01(\tB\n\n\x08_epsilon\"H\n\rInviteRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x18\n\x10lifetime_seconds\x18\x03 \x01(\r\"\x1f\n\x0eInviteResponse\x12\r\n\x05token\x18\x01 \x01(\t\"\x1d\n\rRevokeRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x10\n\x0eRevokeResponse*\x81\x01\n\x05Phase\x12\x15\n\x11PHASE_UNSPECIFIED\x10\x00\x12\x13\n\x0fPHASE_ENROLLING\x10\x01\x12\x12\n\x0ePHASE_TRAINING\x10\x02\x12\x11\n\rPHASE_FOLDING\x10\x03\x12\x11\n\rPHASE_SCORING\x10\x04\x12\x12\n\x0ePHASE_FINISHED\x10\x05\x32\xd4\x01\n\x0c\x41\x64minService\x12\x46\n\tGetStatus\x12\x1b.feddet.v1.GetStatusRequest\x1a\x1c.feddet.v1.GetStatusResponse\x12=\n\x06Invite\x12\x18.feddet.v1.InviteRequest\x1a\x19.feddet.v1.InviteResponse\x12=\n\x06Revoke\x12\x18.feddet.v1.RevokeRequest\x1a\x19.feddet.v1.RevokeResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'feddet.v1.admin_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_PHASE']._serialized_start=820
-  _globals['_PHASE']._serialized_end=949
+  _globals['_PHASE']._serialized_start=836
+  _globals['_PHASE']._serialized_end=965
   _globals['_GETSTATUSREQUEST']._serialized_start=64
   _globals['_GETSTATUSREQUEST']._serialized_end=82
   _globals['_GETSTATUSRESPONSE']._serialized_start=85
   _globals['_GETSTATUSRESPONSE']._serialized_end=429
   _globals['_MEMBERSTATUS']._serialized_start=432
-  _globals['_MEMBERSTATUS']._serialized_end=661
-  _globals['_INVITEREQUEST']._serialized_start=663
-  _globals['_INVITEREQUEST']._serialized_end=735
-  _globals['_INVITERESPONSE']._serialized_start=737
-  _globals['_INVITERESPONSE']._serialized_end=768
-  _globals['_REVOKEREQUEST']._serialized_start=770
-  _globals['_REVOKEREQUEST']._serialized_end=799
-  _globals['_REVOKERESPONSE']._serialized_start=801
-  _globals['_REVOKERESPONSE']._serialized_end=817
-  _globals['_ADMINSERVICE']._serialized_start=952
-  _globals['_ADMINSERVICE']._serialized_end=1164
+  _globals['_MEMBERSTATUS']._serialized_end=677
+  _globals['_INVITEREQUEST']._serialized_start=679
+  _globals['_INVITEREQUEST']._serialized_end=751
+  _globals['_INVITERESPONSE']._serialized_start=753
+  _globals['_INVITERESPONSE']._serialized_end=784
+  _globals['_REVOKEREQUEST']._serialized_start=786
+  _globals['_REVOKEREQUEST']._serialized_end=815
+  _globals['_REVOKERESPONSE']._serialized_start=817
+  _globals['_REVOKERESPONSE']._serialized_end=833
+  _globals['_ADMINSERVICE']._serialized_start=968
+  _globals['_ADMINSERVICE']._serialized_end=1180
 # @@protoc_insertion_point(module_scope)

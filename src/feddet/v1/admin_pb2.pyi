@@ -144,6 +144,7 @@ class MemberStatus(_message.Message):
     PROBLEM_FIELD_NUMBER: _builtins.int
     BLAMED_ROUNDS_FIELD_NUMBER: _builtins.int
     EPSILON_FIELD_NUMBER: _builtins.int
+    DEVICE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     role: _builtins.str
     connected: _builtins.bool
@@ -157,6 +158,8 @@ class MemberStatus(_message.Message):
     """In how many rounds the gate has named it for a harmful update."""
     epsilon: _builtins.float
     """What it has spent, under differential privacy."""
+    device: _builtins.str
+    """As in its Hello."""
     @_builtins.property
     def progress(self) -> _federation_pb2.Progress: ...
     def __init__(
@@ -172,10 +175,11 @@ class MemberStatus(_message.Message):
         problem: _builtins.str = ...,
         blamed_rounds: _builtins.int = ...,
         epsilon: _builtins.float | None = ...,
+        device: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_epsilon", b"_epsilon", "epsilon", b"epsilon", "progress", b"progress"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_epsilon", b"_epsilon", "blamed_rounds", b"blamed_rounds", "connected", b"connected", "epsilon", b"epsilon", "examples", b"examples", "last_round", b"last_round", "name", b"name", "problem", b"problem", "progress", b"progress", "revoked", b"revoked", "role", b"role"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_epsilon", b"_epsilon", "blamed_rounds", b"blamed_rounds", "connected", b"connected", "device", b"device", "epsilon", b"epsilon", "examples", b"examples", "last_round", b"last_round", "name", b"name", "problem", b"problem", "progress", b"progress", "revoked", b"revoked", "role", b"role"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__epsilon: _TypeAlias = _typing.Literal["epsilon"]  # noqa: Y015
     _WhichOneofArgType__epsilon: _TypeAlias = _typing.Literal["_epsilon", b"_epsilon"]  # noqa: Y015

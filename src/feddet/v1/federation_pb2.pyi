@@ -154,8 +154,11 @@ class Hello(_message.Message):
 
     EXAMPLES_FIELD_NUMBER: _builtins.int
     CLASS_BOXES_FIELD_NUMBER: _builtins.int
+    DEVICE_FIELD_NUMBER: _builtins.int
     examples: _builtins.int
     """Under differential privacy, always 1."""
+    device: _builtins.str
+    """Where it computes, in words. An invited site keeps that to itself."""
     @_builtins.property
     def class_boxes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Boxes for each of the run's classes. Sent only for the gate, or selection by coverage."""
@@ -165,10 +168,11 @@ class Hello(_message.Message):
         *,
         examples: _builtins.int = ...,
         class_boxes: _abc.Iterable[_builtins.int] | None = ...,
+        device: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["class_boxes", b"class_boxes", "examples", b"examples"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["class_boxes", b"class_boxes", "device", b"device", "examples", b"examples"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

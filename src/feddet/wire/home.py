@@ -1,5 +1,6 @@
 """A member's own folder: who it is, whom it trusts, and whatever state it keeps."""
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -12,13 +13,19 @@ from feddet.wire.certificates import Identity
 
 
 class Membership(BaseModel):
-    format: Literal[1] = 1  # of the whole folder, a client's state included
+    format: Literal[1, 2] = 2  # of the whole folder, a client's state included; 2 only adds
     run_id: str
     name: str
     invited: bool = False  # it has its own data, and not a partition of the run's
     address: str | None = None  # of the aggregator, where it is known
-    labels: list[str] = []  # the classes that an invited site labels, if not all
-    unlabelled: bool = False  # an invited site that labels its images with the global model
+    # The rest are an invited site's own choices, from `feddet join`.
+    data: Path | None = None
+    rename: dict[str, str] = {}
+    background: list[str] = []  # the classes in its data that it agrees to train as background
+    labels: list[str] = []  # the classes that it labels, if not all
+    unlabelled: bool = False  # it labels its images with the global model
+    device: str | None = None
+    threads: int | None = None
 
 
 @dataclass(frozen=True)
@@ -66,14 +73,15 @@ class Home:
                 f"{self.root} holds no credentials: `feddet init` or `feddet join` makes them"
             )
         try:
-            return Membership.model_validate_json(self.membership_file.read_bytes())
+            return Membership.model_validate(json.loads(self.membership_file.read_bytes()))
         except ValueError as error:
             raise FeddetError(
                 f"{self.membership_file} is damaged, or from a newer feddet"
             ) from error
 
     def write_membership(self, membership: Membership) -> None:
-        files.write(self.membership_file, membership.model_dump_json().encode())
+        """Not by pydantic, which cannot write a path that is not UTF-8."""
+        files.write(self.membership_file, json.dumps(membership.model_dump(), default=str).encode())
 
     def identity(self) -> Identity:
         try:
