@@ -551,11 +551,12 @@ def test_two_ways_to_type_an_accent_are_one_class(tmp_path):
 def test_cvat_tracks(tmp_path):
     box = '<box frame="{}" outside="{}" xtl="20" ytl="10" xbr="60" ybr="50"/>'
     labels = "<label><name>van</name></label><label><name>day</name><type>tag</type></label>"
-    meta = f"<meta><task><stop_frame>2</stop_frame><labels>{labels}</labels></task></meta>"
+    size = "<original_size><width>400</width><height>200</height></original_size>"
+    meta = f"<meta><job><stop_frame>2</stop_frame><labels>{labels}</labels></job>{size}</meta>"
     track = f'<track id="0" label="cone">{box.format(1, 0)}{box.format(2, 1)}</track>'
     files = {f"images/frame_00000{frame}.PNG": IMAGE for frame in range(4)}
     files["annotations.xml"] = f"<annotations>{meta}{track}</annotations>"
-    assert list(boxes_of(tmp_path, files).values()) == [[], [("cone", 20, 10, 60, 50, False)], []]
+    assert list(boxes_of(tmp_path, files).values()) == [[], [("cone", 10, 5, 30, 25, False)], []]
     assert read_dataset(tmp_path).classes == ["van", "cone"]
 
 

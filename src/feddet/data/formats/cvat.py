@@ -85,11 +85,12 @@ class _Export:
                 else:
                     if shape.get("outside") != "1":
                         frames[track.get("subset", whole), frame].append((track, shape))
-        subsets, labelled = {}, set()
+        subsets, labelled, sizes = {}, set(), self._video_sizes()
         for (subset, frame), drawn in frames.items():
             labelled.add(path := self._find(subset, f"frame_{frame:06}"))
             subsets[dirname(path)] = subset
-            yield subset, Entry(self.file, path, self._boxes(drawn), group=dirname(path) or ".")
+            size = sizes.get(drawn[0][0].get("task_id"))
+            yield subset, Entry(self.file, path, self._boxes(drawn), size, dirname(path) or ".")
         first = whole_number(text_at(self.root, "meta/*/start_frame") or "0", "start_frame")
         last = whole_number(text_at(self.root, "meta/*/stop_frame") or "1e9", "stop_frame")
         # The frames that no track crosses hold no objects.
@@ -97,6 +98,14 @@ class _Export:
             for path, frame in numbered[folder].items():
                 if path not in labelled and first <= frame <= last:
                     yield subset, Entry(self.file, path, [], group=folder or ".")
+
+    def _video_sizes(self) -> dict[str | None, tuple[float, float] | None]:
+        """By task id, and under None for a track that names no task."""
+        sizes: dict[str | None, tuple[float, float] | None] = {}
+        for holder in self.root.iterfind("meta//original_size/.."):
+            width, height = (text_at(holder, f"original_size/{s}") for s in ("width", "height"))
+            sizes[None] = sizes[text_at(holder, "id")] = declared_size(width, height)
+        return sizes
 
     def _find(self, subset: str, name: str) -> str:
         """A project's export has a folder of images for each subset."""
