@@ -1,4 +1,4 @@
-"""An invited site, whose thread count follows its machine's load."""
+"""The default thread counts of an invited site and of a local client."""
 
 import os
 import subprocess
@@ -19,7 +19,7 @@ from tests.support.processes import TINY, Federation
 
 @pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="needs Linux")
-def test_it_trains_and_scores_on_one_thread_while_another_program_holds_the_other_core(
+def test_an_invited_site_uses_one_thread_while_another_program_holds_the_other_core(
     tmp_path, monkeypatch
 ):
     two = sorted(os.sched_getaffinity(0))[:2]
@@ -41,7 +41,7 @@ def test_it_trains_and_scores_on_one_thread_while_another_program_holds_the_othe
         assert "running on the CPU in " in federation.log("site")
 
 
-def test_it_stores_even_a_cheap_masked_upload_which_it_might_not_make_again(monkeypatch):
+def test_an_invited_site_stores_even_a_masked_upload_that_is_cheap_to_repeat(monkeypatch):
     monkeypatch.setattr("feddet_client.sending.Masking", Mock())
     run, site = Mock(config=validate(TINY | {"privacy.secure_aggregation": True})), Mock()
     memory = Mock(Memory)
@@ -51,3 +51,13 @@ def test_it_stores_even_a_cheap_masked_upload_which_it_might_not_make_again(monk
         site.attendance.connection.membership.invited = invited
         Sending(run, site, pb.TrainTask(), memory).keep(upload)
         assert memory.keep_upload.called == invited
+
+
+@pytest.mark.slow
+def test_a_lone_local_client_uses_one_thread_however_idle_the_machine(tmp_path, monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS")
+    monkeypatch.setenv("TINY_MOST_THREADS", "1")
+    lone = {"partition.scheme": "iid", "partition.clients": 1, "scoring.by": "sites"}
+
+    assert feddet.run(TINY | lone | {"train.threads": None}, tmp_path / "run", quiet=True).finished
+    assert "with 1 thread" in (tmp_path / "run/logs/client-1.log").read_text()

@@ -12,7 +12,6 @@ from feddet.data.fitting import padded
 from feddet.data.plan import DataPlan
 from feddet.data.sample import Share
 from feddet.errors import FeddetError
-from feddet.machine import cores
 
 # FedSGD's bytes grow with its rounds, and its accuracy hardly does past this many.
 FEDSGD_ROUNDS = 600
@@ -48,7 +47,6 @@ def _members(config: Config, plan: DataPlan) -> Settings:
         "classes": plan.classes,
         "data.pixel_range": config.data.pixel_range or plan.pixel_range,
         "partition.clients": len(plan.shares),
-        "train.threads": config.train.threads or max(1, cores() // max(1, len(plan.shares))),
     }
 
 
