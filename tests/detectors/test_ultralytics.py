@@ -1,4 +1,3 @@
-import copy
 from pathlib import Path
 
 import pytest
@@ -62,13 +61,11 @@ def test_rtdetr_rows_carry_over_and_it_must_be_named(tmp_path):
 
 def test_a_checkpoint_that_does_not_fit_is_refused(checkpoint, tmp_path):
     path, model = checkpoint
-    torch.save({"model": copy.deepcopy(model).fuse(verbose=False)}, tmp_path / "fused.pt")
     torch.save(model.state_dict(), tmp_path / "state.pt")
     save_ultralytics(tmp_path / "segment.pt", "yolov8n-seg.yaml", KNOWN)
     (tmp_path / "cut.pt").write_bytes(Path(path).read_bytes()[:100_000])
     (tmp_path / "empty.pt").touch()
     for name, message in {
-        "fused": "do not fit",
         "state": "holds a whole YOLO model",
         "segment": "'Segment' is not allowed",
         "cut": "damaged",
@@ -98,6 +95,10 @@ def test_what_a_pickle_names_is_never_called(checkpoint, tmp_path):
         {"backbone": [[-1, 1, "Conv", ["d"]]]},
         {"backbone": [[-1, 10**9, "Conv", [8]]]},
         {"head": [[-1, 1, "Conv", [8]]]},
+        {"changes": [{"path": "model.0.act", "kind": "DataParallel"}]},
+        {"changes": [{"path": "model.0", "settings": {"_modules": None}}]},
+        {"changes": [{"path": "model.0", "settings": {"name": "a file"}}]},
+        {"changes": [{"path": "model.99.act", "kind": "ReLU"}]},
     ],
 )
 def test_a_layout_can_only_describe_a_detector(change):

@@ -2,11 +2,14 @@
 
 import re
 
+import torch
+
 from feddet.config.architecture import Architecture
 from feddet.detectors.interface import Detector
 from feddet.detectors.layouts import architecture_of, parse_layout
-from feddet.detectors.pickles import read_model
 from feddet.detectors.pretrained import load_pretrained, locate, matching_rows
+from feddet.detectors.ultralytics.changes import Change, apply_changes
+from feddet.detectors.ultralytics.checkpoint import Checkpoint
 from feddet.detectors.ultralytics.layout import Layout, published_layout
 from feddet.detectors.ultralytics.rtdetr import RtDetr
 from feddet.detectors.ultralytics.yolo import Yolo
@@ -15,6 +18,8 @@ from feddet.errors import FeddetError
 _RELEASE = "https://github.com/ultralytics/assets/releases/download/v8.4.0"
 _YOLO_CLASS_ROWS = r"(one2one_)?cv3\.\d\.2"
 _RTDETR_CLASS_ROWS = r"enc_score_head|dec_score_head\.\d+|denoising_class_embed"
+_TRIAL_SIZE = 64
+_BUILD_ERRORS = (AssertionError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
 
 
 def create(name: str, weights: str, classes: list[str], image_size: int) -> Detector:
@@ -30,22 +35,19 @@ def create(name: str, weights: str, classes: list[str], image_size: int) -> Dete
     else:
         path = locate(weights, f"{_RELEASE}/{name}.pt")
 
-    model, state = read_model(path)
-    layout = parse_layout(
-        Layout, getattr(model, "yaml", None), f"{path} is not an Ultralytics box detector"
-    )
+    checkpoint = Checkpoint(path)
+    layout = checkpoint.layout
     if layout.is_rtdetr != (name in ("rtdetr-l", "rtdetr-x")):  # they train very differently
         kind, like = ("an RT-DETR", "rtdetr-l") if layout.is_rtdetr else ("a YOLO", "yolov8n")
         raise FeddetError(f"{path} holds {kind}; set model.name={like} and model.weights={path}")
-    if weights == "none":
-        return build(layout)
-
-    head = f"model.{len(layout.backbone) + len(layout.head) - 1}"
-    if (classifier := state.get(f"{head}.cv3.0.2.weight")) is not None:
-        layout.class_width = classifier.shape[1]
+    if weights != "none" or not checkpoint.is_fused:  # random weights need BatchNorm
+        layout.changes = _changes(checkpoint)
     detector = build(layout)
-    names = getattr(model, "names", [])
-    rows = matching_rows(classes, names if isinstance(names, dict) else dict(enumerate(names)))
+    if weights == "none":
+        return detector
+
+    state, head = checkpoint.model.state(), checkpoint.head_name
+    rows = matching_rows(classes, checkpoint.names)
     by_class = re.compile(rf"{head}\.({_YOLO_CLASS_ROWS}|{_RTDETR_CLASS_ROWS})\.(weight|bias)")
     load_pretrained(
         detector.network, state, path, {key: rows for key in state if by_class.fullmatch(key)}
@@ -55,4 +57,23 @@ def create(name: str, weights: str, classes: list[str], image_size: int) -> Dete
 
 def rebuild(architecture: Architecture) -> Detector:
     layout = parse_layout(Layout, architecture.layout)
-    return RtDetr(architecture, layout) if layout.is_rtdetr else Yolo(architecture, layout)
+    try:
+        return (RtDetr if layout.is_rtdetr else Yolo)(architecture, layout)
+    except _BUILD_ERRORS as error:
+        raise FeddetError(f"the run's network is not one that feddet builds: {error}") from error
+
+
+@torch.no_grad()
+def _changes(checkpoint: Checkpoint) -> list[Change]:
+    """From the network of the checkpoint's YAML to its own, which is tried on an image."""
+    layout, classes = checkpoint.layout, [""] * checkpoint.class_count
+    kind = RtDetr if layout.is_rtdetr else Yolo
+    try:
+        detector = kind(architecture_of("ultralytics", classes, _TRIAL_SIZE, layout), layout)
+        if changes := checkpoint.changes_from(detector.network):
+            apply_changes(detector.network, changes)
+            detector.network.eval()
+            detector.candidates(torch.zeros(1, 3, _TRIAL_SIZE, _TRIAL_SIZE))
+    except _BUILD_ERRORS as error:
+        raise checkpoint.refusal(f"it does not run on an RGB image ({error!s:.200})") from error
+    return changes

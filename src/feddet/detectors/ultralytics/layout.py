@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BaseModel, Field, model_validator
 
+from feddet.detectors.ultralytics.changes import Change, Number
 from feddet.detectors.ultralytics.library import MODELS, YAML
 
 Head = Literal["Detect", "v10Detect", "RTDETRDecoder"]
@@ -19,7 +20,6 @@ Block = Literal[
     "nn.BatchNorm2d", "nn.ConvTranspose2d", "nn.Identity", "nn.MaxPool2d", "nn.Upsample",
     "nn.ZeroPad2d",
 ]  # fmt: skip
-Number = Annotated[int, Field(ge=-8192, le=8192)]
 Factor = Annotated[float, Field(ge=0, le=8)]
 Argument = bool | Number | Factor | list[Number] | Literal["nc", "None", "nearest"] | None
 Repeats = Annotated[int, Field(ge=1, le=64)]
@@ -31,7 +31,7 @@ Activation = Annotated[
 
 
 class Layout(BaseModel):
-    """The keys are Ultralytics' own, but for `class_width`. Any others are dropped."""
+    """The keys are Ultralytics' own, but for the last two. Any others are dropped."""
 
     backbone: Layers
     head: Layers
@@ -44,6 +44,8 @@ class Layout(BaseModel):
     reg_max: Repeats = 16
     # The channels of a YOLO head's class branch, where a checkpoint's class count has set them.
     class_width: Number | None = None
+    # Where a checkpoint's modules are not those that the library builds from the keys above.
+    changes: Annotated[list[Change], Field(max_length=8192)] = []
 
     @model_validator(mode="after")
     def _ends_in_a_head(self) -> Self:
@@ -56,7 +58,7 @@ class Layout(BaseModel):
         return self.head[-1][2] == "RTDETRDecoder"
 
     def as_yaml(self, class_count: int) -> dict[str, Any]:
-        fields = self.model_dump(mode="json", exclude_none=True, exclude={"class_width"})
+        fields = self.model_dump(mode="json", exclude_none=True, exclude={"class_width", "changes"})
         return fields | {"nc": class_count}
 
 

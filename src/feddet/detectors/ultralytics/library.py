@@ -11,7 +11,7 @@ import torch
 
 from feddet.files import cache_directory
 
-__all__ = ["MODELS", "YAML", "contained", "tasks", "version"]
+__all__ = ["MODELS", "YAML", "contained", "modules", "tasks", "version"]
 
 
 @contextmanager
@@ -41,7 +41,7 @@ def contained() -> Iterator[None]:
 
 with contained():
     from ultralytics import __version__ as version
-    from ultralytics.nn import tasks
+    from ultralytics.nn import modules, tasks
     from ultralytics.utils import ROOT, YAML
 
 MODELS = ROOT / "cfg" / "models"

@@ -7,6 +7,7 @@ from torch import Tensor
 from feddet.config.architecture import Architecture
 from feddet.detectors.geometry import extent, to_xyxy
 from feddet.detectors.interface import Targets
+from feddet.detectors.ultralytics.changes import apply_changes
 from feddet.detectors.ultralytics.common import UltralyticsDetector, library_batch
 from feddet.detectors.ultralytics.layout import Layout
 from feddet.detectors.ultralytics.library import tasks
@@ -18,6 +19,7 @@ class RtDetr(UltralyticsDetector):
     def __init__(self, architecture: Architecture, layout: Layout) -> None:
         description = layout.as_yaml(len(architecture.classes))
         super().__init__(architecture, tasks.RTDETRDetectionModel(description, verbose=False))
+        apply_changes(self.network, layout.changes)
 
     def loss(self, images: Tensor, targets: Targets, progress: float) -> dict[str, Tensor]:
         batch = library_batch(images, targets)

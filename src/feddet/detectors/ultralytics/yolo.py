@@ -6,9 +6,11 @@ from typing import Any, Self
 from torch import Tensor, nn
 
 from feddet.config.architecture import Architecture
+from feddet.data.fitting import PAD_GREY, STRIDE
 from feddet.detectors.geometry import to_xyxy
 from feddet.detectors.interface import Targets
 from feddet.detectors.selection import NMS_IOU
+from feddet.detectors.ultralytics.changes import apply_changes
 from feddet.detectors.ultralytics.common import UltralyticsDetector, library_batch
 from feddet.detectors.ultralytics.layout import Layout
 from feddet.detectors.ultralytics.library import tasks
@@ -23,8 +25,10 @@ class Yolo(UltralyticsDetector):
     def __init__(self, architecture: Architecture, layout: Layout) -> None:
         super().__init__(architecture, _build(layout, len(architecture.classes)))
         self._criterion: Any = None
+        self._stride = int(self.head.stride.max())
 
     def loss(self, images: Tensor, targets: Targets, progress: float) -> dict[str, Tensor]:
+        images = self._padded(images)
         with self.autocast(images):
             outputs = self.network(images)
         if self._criterion is None:  # made late, because it stays on the device that it finds
@@ -38,7 +42,9 @@ class Yolo(UltralyticsDetector):
     def candidates(self, images: Tensor) -> tuple[Tensor, Tensor]:
         # Of an end-to-end model's two heads, this is the one that the library predicts with.
         with self.autocast(images):
-            outputs = self.head.forward_head(self.features(images), **self.head.one2many)
+            outputs = self.head.forward_head(
+                self.features(self._padded(images)), **self.head.one2many
+            )
         decoded = self.head._inference(_in_float32(outputs)).transpose(1, 2)
         return to_xyxy(decoded[..., :4]), decoded[..., 4:]
 
@@ -53,10 +59,18 @@ class Yolo(UltralyticsDetector):
         twin.one_label = True
         return twin
 
+    def _padded(self, images: Tensor) -> Tensor:
+        """A P6 model needs sides that are multiples of 64."""
+        if self._stride <= STRIDE:
+            return images
+        below, right = (-side % self._stride for side in images.shape[-2:])
+        return nn.functional.pad(images, (0, right, 0, below), value=PAD_GREY / 255)
+
 
 def _build(layout: Layout, class_count: int) -> Any:
     # The library derives the class branch's width from the class count, so ask for that width.
     network = tasks.DetectionModel(layout.as_yaml(layout.class_width or class_count), verbose=False)
+    apply_changes(network, layout.changes)
     head = network.model[-1]
     for branch in _class_branches(head):
         branch[-1] = nn.Conv2d(branch[-1].in_channels, class_count, 1)

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from torch import Tensor
 
-from feddet.detectors.pickles import read_model
+from feddet.detectors.pickles import PickledModule, read_model
 from feddet.detectors.pretrained import misfit
-from feddet.detectors.yolov7.network import LEAK, Conv, YoloV7Tiny
+from feddet.detectors.yolov7.network import Conv, YoloV7Tiny
 
 URL = "https://github.com/WongKinYiu/yolov7/releases/download/v0.1/yolov7-tiny.pt"
 _HEAD = "model.77"
@@ -22,17 +22,18 @@ class Published:
 
 
 def read_published(path: Path) -> Published:
-    model, theirs = read_model(path)
+    model = read_model(path)
+    theirs = model.state()
     if f"{_HEAD}.anchor_grid" not in theirs:
         raise misfit(path, "they are not YOLOv7-tiny's")
-    first_block = model._modules["model"]._modules["0"]
-    if getattr(first_block._modules["act"], "negative_slope", None) != LEAK:
-        raise misfit(path, f"their activation is not LeakyReLU({LEAK})")
 
-    own = [name for name, block in YoloV7Tiny(1).named_modules() if isinstance(block, Conv)]
+    own = {name: block for name, block in YoloV7Tiny(1).named_modules() if isinstance(block, Conv)}
     blocks = [found[1] for key in theirs if (found := re.fullmatch(r"(.+)\.conv\.weight", key))]
     if len(blocks) != len(own):
         raise misfit(path, f"they have {len(blocks)} convolution blocks, not {len(own)}")
+    modules = dict(model.walk())
+    for ours, block in zip(own.values(), blocks, strict=True):
+        _check_block(path, block, modules[f"{block}."], ours)
     state = {
         name + key.removeprefix(block): tensor
         for name, block in zip(own, blocks, strict=True)
@@ -42,7 +43,15 @@ def read_published(path: Path) -> Published:
     for level in range(3):
         state[f"head.{level}.weight"], state[f"head.{level}.bias"] = _predictor(theirs, level)
     anchors_wh = theirs[f"{_HEAD}.anchor_grid"].float().reshape(3, -1, 2)
-    return Published(dict(enumerate(getattr(model, "names", []))), anchors_wh, state)
+    return Published(dict(enumerate(model.attributes.get("names", []))), anchors_wh, state)
+
+
+def _check_block(path: Path, name: str, theirs: PickledModule, ours: Conv) -> None:
+    """Equal shapes do not show that two blocks compute the same."""
+    for part, setting in (("act", "negative_slope"), ("bn", "eps"), ("conv", "stride")):
+        layer, their_layer = getattr(ours, part), theirs.children.get(part)
+        if not their_layer or their_layer.attributes.get(setting) != getattr(layer, setting):
+            raise misfit(path, f"their {name}.{part} is not {layer}")
 
 
 def _predictor(theirs: dict[str, Tensor], level: int) -> tuple[Tensor, Tensor]:
