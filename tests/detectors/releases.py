@@ -49,6 +49,7 @@ def enliven(model):
 def outputs(model):
     """Of each branch of the head, and the decoded boxes where no selection follows."""
     model, found = copy.deepcopy(model).eval(), {}
+    model.model[-1].shapes = []  # or an RT-DETR keeps anchors that `half` has rounded
     for name, module in model.model[-1].named_modules():
         if name == "enc_score_head" or (name.count(".") == 1 and "cv" in name.split(".")[0]):
             if [*module.parameters()]:
@@ -82,7 +83,7 @@ def save(folder, case):
 if __name__ == "__main__":
     # Old releases go online as they are imported, and import what only their plots need.
     socket.socket.connect = socket.getaddrinfo = MagicMock(side_effect=OSError)
-    for package in ("pandas", "seaborn", "pkg_resources", "cpuinfo", "sentry_sdk"):
+    for package in ("pandas", "seaborn", "cpuinfo"):
         if not importlib.util.find_spec(package):
             sys.modules[package] = MagicMock(__spec__=importlib.machinery.ModuleSpec(package, None))
     for case in sys.argv[2:]:

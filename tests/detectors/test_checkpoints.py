@@ -23,7 +23,7 @@ from tests.detectors.small_models import batch, scenes, small_rtdetr
 
 def assert_close(found, expected):
     for name, tensor in expected.items():
-        assert (found[name] - tensor).abs().max() < 2e-3 * tensor.std(), name
+        assert (found[name] - tensor).abs().max() < 5e-4 * tensor.abs().max(), name
 
 
 def assert_loads_as(path, expected, folder):
