@@ -104,7 +104,8 @@ def _ultralytics_metadata(detector: Detector) -> dict[str, str]:
         "stride": STRIDE,
         "imgsz": [size, size],
         "batch": 1,
-        "args": {"dynamic": True},  # so it passes a batch whole
+        # Earlier releases go by this, and not by the batch axis, in whether to ignore `imgsz`.
+        "args": {"dynamic": size == _ULTRALYTICS_DEFAULT_SIZE},
     }
     return {key: str(value) for key, value in entries.items()}
 
