@@ -86,9 +86,8 @@ def is_fused(kind: str, children: set[str]) -> bool:
     return children in BLOCKS.get(kind, [])[1:]
 
 
-def _make(kind: str, settings: dict[str, Any]) -> nn.Module:
-    module: nn.Module
-    if kind in BLOCKS:
+def _make(kind: str, settings: dict[str, Any]) -> Any:
+    if kind in BLOCKS:  # its constructor would make children of its own
         module = object.__new__(getattr(modules.block, kind, None) or getattr(modules.conv, kind))
         nn.Module.__init__(module)
         vars(module).update(settings)

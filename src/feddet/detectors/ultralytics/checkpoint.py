@@ -83,7 +83,7 @@ class Checkpoint:
     def refusal(self, reason: str) -> FeddetError:
         return FeddetError(
             f"feddet cannot build the network in {self.path}: {reason}. Use a checkpoint that "
-            "an unmodified Ultralytics saved, or set model.weights=pretrained or none"
+            "an unmodified Ultralytics saved, or start from a published model"
         )
 
     def _read_yolo_head(self) -> None:
@@ -147,7 +147,7 @@ def _current_yaml(yaml: Any) -> Any:
 
 
 def _move_bias_into_batchnorm(block: PickledModule) -> None:
-    """As the official YOLO12 files need. BatchNorm subtracts such a bias, so it cannot be learnt."""
+    """The official YOLO12 files have such a bias. BatchNorm cancels it, so it cannot be learnt."""
     if _kind(block) in ("Conv", "DWConv") and block.children.keys() >= {"conv", "bn"}:
         convolution, norm = block.children["conv"].tensors, block.children["bn"].tensors
         if "bias" in convolution and "running_mean" in norm:
