@@ -126,13 +126,13 @@ def test_without_ray_the_error_says_how_to_get_it(monkeypatch):
 @pytest.mark.parametrize(
     ("machines", "at_once", "clients", "threads", "expected"),
     [
-        ([16], 1, 4, None, (4, 4)),
-        ([16], 2, 4, None, (2, 4)),
+        ([16], 1, 4, None, (1, 4)),
+        ([16], 2, 4, None, (1, 4)),
         ([16], 8, 4, None, (1, 2)),
-        ([16], 99, 1, None, (2, 1)),  # there are only eight runs
+        ([16], 99, 4, None, (1, 2)),  # there are only eight runs
         ([16], 2, 4, 4, (4, 2)),
         ([16], 8, 4, 4, (4, 1)),
-        ([8, 8], 3, 1, None, (4, 1)),  # not 16 // 3, of which a machine would hold only one
+        ([8, 8], 3, 9, None, (1, 4)),  # not 16 // 3, of which a machine would hold only one
     ],
 )
 def test_cores_are_divided_and_settled_threads_kept(

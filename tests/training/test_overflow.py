@@ -144,3 +144,15 @@ def test_under_privacy_an_images_overflow_changes_no_other_image_nor_the_bound(
     assert norm * own.config.train.images_per_step == pytest.approx(0.01, rel=1e-4)
     assert [(each.precision, each.scale) for each in passes[-2:]] == [(torch.float16, 1024)] * 2
     assert tally.state == Tally().state
+
+
+def test_objects_are_found_in_float32_where_float16_overflows(tmp_path):
+    detector = small_models.create("yolov7-tiny", tmp_path)
+    detector.network.eval()
+    images, _ = small_models.batch(list(small_models.scenes())[:1])
+    with torch.no_grad():
+        next(detector.network.parameters()).mul_(1e6)
+        expected = detector.detect(images, 0)
+        detector.precision = torch.float16
+        torch.testing.assert_close(detector.detect(images, 0), expected)
+    assert len(expected[0])

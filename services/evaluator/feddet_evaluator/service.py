@@ -32,10 +32,10 @@ def serve(folder: Path, aggregator: str | None, data: Path | None, device: str |
         images = CachedImages(
             plan_again(config, run.data_sha256).validation, config.train.image_size
         )
+        # The gate's scores decide the weights, so their last bits must not depend on the load.
+        threads = config.train.threads or (1 if config.defence.gate else None)
         # The last GPU, since the clients start from the first.
-        detector = join_run(
-            connection, run, device or config.train.device, config.train.threads or 1, -1
-        )
+        detector = join_run(connection, run, device or config.train.device, threads, -1)
         _attend(connection, Scorer(detector, images, config), run.tensors)
     log.info("the run is finished")
 

@@ -10,6 +10,7 @@ import typer
 from feddet.cli import data, evaluate, report, runs, score, services, sites, sweep, use
 from feddet.config.ultralytics_names import OUR_NAMES
 from feddet.errors import ERROR_PREFIX, FeddetError
+from feddet.machine import share_cores
 
 app = typer.Typer(
     help="Train one object detector across sites that cannot share their images.",
@@ -58,6 +59,7 @@ def _options(
 ) -> None:
     # NumPy does nothing here that threads would speed up, and its idle ones spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    share_cores()
 
 
 def _refuse_ultralytics_arguments(words: list[str]) -> None:

@@ -8,7 +8,6 @@ from typing import Annotated
 import typer
 
 from feddet.cli.options import Aggregator, Device, Listen, Metrics, MovedData
-from feddet.machine import share_cores
 
 _METRICS_PORT = 9464
 
@@ -49,7 +48,6 @@ def client(
 ) -> None:
     """Train local partitions. Replicas share them out."""
     become("client")
-    share_cores()
     from feddet_client.host import serve
     from feddet_client.options import Options
 
@@ -64,7 +62,6 @@ def evaluator(
 ) -> None:
     """Score each round on the central validation set."""
     become("evaluator")
-    share_cores()
     from feddet_evaluator.service import serve
 
     serve(folder, aggregator, data, device)

@@ -164,7 +164,8 @@ class TrainConfig(Section):
     compile: bool | None = None
     """Use `torch.compile`. By default on a GPU, in runs long enough to repay it."""
     threads: Count | None = None
-    """CPU threads for each local client. By default the cores are divided among them."""
+    """CPU threads for each local client and the evaluator. By default a client has one, so that
+    its speed and its result do not depend on the load, and the evaluator takes the free cores."""
     augment: AugmentConfig = AugmentConfig()
 
     @property

@@ -1,8 +1,5 @@
 """Where a detector runs, and in what precision."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 import torch
 
 from feddet.detectors import threads
@@ -44,15 +41,6 @@ def place(detector: Detector, device: torch.device, precision: str = "auto") -> 
 
 def device_of(detector: Detector) -> torch.device:
     return next(detector.network.parameters()).device
-
-
-@contextmanager
-def in_precision(detector: Detector, precision: torch.dtype) -> Iterator[None]:
-    usual, detector.precision = detector.precision, precision
-    try:
-        yield
-    finally:
-        detector.precision = usual
 
 
 def placement(detector: Detector) -> str:

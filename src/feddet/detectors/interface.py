@@ -3,6 +3,8 @@
 import copy
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -49,6 +51,14 @@ class Detector(ABC):
         mixed = self.precision != torch.float32
         return torch.autocast(images.device.type, self.precision if mixed else None, enabled=mixed)
 
+    @contextmanager
+    def in_precision(self, precision: torch.dtype) -> Iterator[None]:
+        usual, self.precision = self.precision, precision
+        try:
+            yield
+        finally:
+            self.precision = usual
+
     @abstractmethod
     def loss(self, images: Tensor, targets: Targets, progress: float) -> dict[str, Tensor]:
         """Named float32 scalars, whose sum is minimized. Each is a mean and not a sum over images.
@@ -66,6 +76,9 @@ class Detector(ABC):
     def detect(self, images: Tensor, min_confidence: float) -> list[Tensor]:
         """For each image, (k, 6) float32 rows of x1, y1, x2, y2, confidence, label; best first."""
         boxes_xyxy, scores = self.candidates(images)
+        if self.precision == torch.float16 and not (boxes_xyxy.sum() + scores.sum()).isfinite():
+            with self.in_precision(torch.float32):  # or an overflow would pass for an empty image
+                boxes_xyxy, scores = self.candidates(images)
         if self.one_label:
             scores = scores.where(scores == scores.amax(dim=-1, keepdim=True), -1)
         return select(boxes_xyxy, scores, min_confidence, self.nms_iou, self.max_detections)

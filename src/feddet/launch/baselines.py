@@ -8,7 +8,6 @@ from feddet.config.unused import without_unused
 from feddet.data.plan import plan_data
 from feddet.errors import FeddetError
 from feddet.launch.choices import passes_a_round
-from feddet.machine import cores
 from feddet.runs.directory import RunDirectory
 from feddet.runs.results import ALONE_PREFIX, BASELINES_FOLDER, CENTRALIZED
 
@@ -47,16 +46,12 @@ def require_federation(config: Config) -> None:
         )
 
 
-def baseline_configs(
-    run: RunDirectory, config: Config, processes: int | None
-) -> dict[Path, Config]:
+def baseline_configs(run: RunDirectory, config: Config) -> dict[Path, Config]:
     """Each baseline's config by its run directory, given the federation's resolved config."""
     require_federation(config)
     shares = plan_data(config).shares
     examples = {name: share.size for name, share in shares.items() if not share.labels_itself}
     sizes = [share.size for share in shares.values()]
-    # The one client gets the cores that the federation's clients had between them.
-    threads = min(cores(), (config.train.threads or 1) * min(processes or len(sizes), len(sizes)))
 
     length, settings = _length(config, sizes), settings_of(config).items()
     unprotected = {k: v for k, v in settings if not k.startswith(("defence.", "privacy."))}
@@ -69,8 +64,9 @@ def baseline_configs(
             "partition.only": client,
             "labels": {name: own for name, own in config.labels.items() if name == client},
             "participation.max_examples": max(count, config.participation.max_examples),
-            "train.threads": None if RunDirectory(root).manifest_file.exists() else threads,
         }
+        if RunDirectory(root).manifest_file.exists():  # it keeps the count that it began with
+            own["train.threads"] = None
         configs[root] = without_unused(validate(unprotected | length | own))
     return configs
 

@@ -71,7 +71,7 @@ def run(
         require_federation(requested_config(config, directory, data, set or {}))
     init(config, directory.root, data=data, set=set, quiet=quiet)
     resolved = directory.read_manifest().config
-    to_compare = baseline_configs(directory, resolved, processes) if baselines else {}
+    to_compare = baseline_configs(directory, resolved) if baselines else {}
     console = Console(stderr=True, quiet=quiet, soft_wrap=True)
     with ProgressDisplay(console) as display:
         supervise(

@@ -54,7 +54,7 @@ def divide_cores(pending: Sequence[Pending], machines: Sequence[int], at_once: i
     share = max(1, min(machines) // on_each)
     jobs = []
     for each in pending:
-        threads = each.threads or max(1, share // each.clients)
+        threads = each.threads or 1
         processes = min(each.clients, max(1, share // threads))
         jobs.append(Job(each.trial.directory.root, each.trial.config, threads, processes))
     return jobs

@@ -16,7 +16,7 @@ from pydantic import BaseModel
 from torch.amp.grad_scaler import GradScaler
 
 from feddet.config.model import Config
-from feddet.detectors.device import device_of, in_precision
+from feddet.detectors.device import device_of
 from feddet.detectors.interface import Detector
 from feddet.detectors.masking import ClassMask
 from feddet.detectors.out_of_memory import PassSize
@@ -183,7 +183,7 @@ class Trainer:
         while precisions:
             precision = precisions.pop(0)
             scaler = scale.scaler(self.device, precision)
-            with in_precision(self._detector, precision), self._mask.leaving_out(batch.left_out):
+            with self._detector.in_precision(precision), self._mask.leaving_out(batch.left_out):
                 backward = partial(self._backward, batch, scaler)
                 losses = state.pass_size.fit(images, backward, self._undo_passes)
             if not math.isfinite(sum(losses.values())):
