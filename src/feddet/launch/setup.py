@@ -15,7 +15,7 @@ from feddet.data.plan import DataPlan, plan_again, plan_data
 from feddet.errors import FeddetError
 from feddet.launch.choices import settled
 from feddet.launch.credentials import hand_out, read_authority
-from feddet.launch.summary import method_of, summary_of
+from feddet.launch.summary import idle_cores, method_of, summary_of
 from feddet.runs import database
 from feddet.runs.checkpoints import default_round
 from feddet.runs.directory import RunDirectory
@@ -93,7 +93,7 @@ def _create(
     for note in [*plan.notes, *sorted(set(unused(config)) - set(unused(requested)))]:
         say(f"note: {note}")
     say(summary_of(plan))
-    for line in method_of(config):
+    for line in (*method_of(config), *([] if requested.train.threads else idle_cores(config))):
         say(line)
 
     from feddet.launch.first_model import first_model  # seconds of imports, so after the checks

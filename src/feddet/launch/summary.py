@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from feddet.config.model import Config
 from feddet.data.plan import DataPlan
+from feddet.machine import cores
 
 
 def summary_of(plan: DataPlan) -> str:
@@ -26,3 +27,13 @@ def method_of(config: Config) -> Iterator[str]:
         parts.append(f"BatchNorm frozen from round {train.freeze_batchnorm_from}")
     yield f"method: {', '.join(parts)}"
     yield from config.protections()
+
+
+def idle_cores(config: Config) -> Iterator[str]:
+    """A local client's thread count is fixed, since it changes the last bits of the weights."""
+    clients = config.partition.clients or 0
+    if clients and (each := cores() // clients) >= 2 * (config.train.threads or 1):
+        yield (
+            f"note: without a GPU, `--set train.threads={each}` is faster on a machine that "
+            "nothing else is using"
+        )
