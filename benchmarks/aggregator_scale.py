@@ -36,7 +36,7 @@ def measure(folder: Path, clients: int, megabytes: float, rounds: int, strategy:
         content = to_bytes(members[0].update(1))
         header = members[0].header(1, content)
         artifacts = {pb.ARTIFACT_WEIGHTS: -1} | (
-            {pb.ARTIFACT_CORRECTION: 0} if run.manifest.has_variates else {}
+            {pb.ARTIFACT_CORRECTION: 0} if run.manifest.config.strategy.name == "scaffold" else {}
         )
 
         def take_part(member: ScriptedMember, number: int) -> None:

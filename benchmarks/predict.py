@@ -21,9 +21,9 @@ from feddet.data.tree import IMAGE_SUFFIXES
 from feddet.detectors.device import pick_device, place
 from feddet.detectors.stored import load_detector
 from feddet.detectors.ultralytics.library import contained
-from feddet.use.export import export
-from feddet.use.inputs import open_input
-from feddet.use.prediction import Predictor, process
+from feddet.exporting.api import export
+from feddet.inference.inputs import open_input
+from feddet.inference.prediction import Predictor, process
 
 CONFIDENCE = 0.25
 PASSES = 6

@@ -7,7 +7,7 @@ limits each direction. They take a few steps a round. The evaluator has no relay
 The first round is left out, since it must send the whole model under any preset.
 
 The time in transfer is the round's less the longest training. So it includes encoding, decoding,
-checks and the fold. The time on the link is one client's bytes, down and up, at the link's rate.
+checks and the update. The time on the link is one client's bytes, down and up, at the link's rate.
 """
 
 import tempfile

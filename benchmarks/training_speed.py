@@ -3,7 +3,7 @@
     python -m benchmarks.training_speed KITTI_640
 
 The run is the recipe kitti-specialists from scratch, timed over whole rounds: augmentation, TLS,
-transfers, checks, the fold and the commit. Scoring is set aside by scoring only a few frames. The
+transfers, checks, the update and the commit. Scoring is set aside by scoring only a few frames. The
 bare loop has its batches in memory. It is tried as one process on all cores and as one process for
 each client, in float32 and in the run's precision, and the fastest of these is the baseline.
 """

@@ -10,7 +10,7 @@ the pixels. It runs in float32, as people write it, and under bfloat16 autocast,
 CPU without the instructions and so is skipped there. A sample is one step, after two of warm-up.
 
 feddet's sample is a whole round of two clients, after the first: augmentation, transfers, checks,
-the fold, the commit and scoring four frames. Short rounds make those count for more than they would
+the update, the commit and scoring four frames. In short rounds those count for more than they would
 in a real run. Its precision is its default.
 """
 

@@ -11,9 +11,9 @@ import numpy as np
 
 from feddet.cli.services import become
 from feddet.tensors.schema import Kind
-from feddet_client import host
-from feddet_client.options import Options
-from feddet_client.worker import Worker
+from feddet_client.hosting import host
+from feddet_client.hosting.options import Options
+from feddet_client.tasks import worker
 
 SHIFT = 0.4  # of a box's sides, right and down: its IoU with the true one is about 0.2
 FACTORS = {"sign-flipped": -1, "scaled": 20}
@@ -42,15 +42,16 @@ def serve(folder, address, faults):
                 for name, share in super()._read_data(run, member).items()
             }
 
-    class FaultyWorker(Worker):
-        def _update(self, site, *rest):
-            delta, variate = super()._update(site, *rest)
+    class FaultyTraining(worker.LocalTraining):
+        def solve(self, problem):
+            result = super().solve(problem)
             # Not the buffers: a negative variance would be refused, defence or none.
-            for name in self._run.tensors.shapes(Kind.PARAMETER):
-                delta[name] *= FACTORS.get(faults.get(site.name), 1)
-            return delta, variate
+            for name in self.trainer.schema.shapes(Kind.PARAMETER):
+                update = result.delta if problem.descends else result.gradient
+                update[name] *= FACTORS.get(faults.get(self.site.name), 1)
+            return result
 
-    host.Host, host.Worker = FaultyHost, FaultyWorker
+    host.Host, worker.LocalTraining = FaultyHost, FaultyTraining
     host.serve(folder, Options(address))
 
 

@@ -13,9 +13,9 @@ import numpy as np
 from feddet.machine import keep_freed_memory
 from feddet.tensors.files import to_bytes
 from feddet.v1 import federation_pb2 as pb
-from feddet.wire.attendance import Attendance
 from feddet.wire.connection import Connection
 from feddet.wire.home import Home
+from feddet.wire.session import Session
 from feddet.wire.transport import allow_many_connections
 
 EXAMPLES = 16
@@ -44,7 +44,7 @@ def host(address, folders):
     generator, shapes = np.random.default_rng(), connections[0].describe_run().tensors.trained()
     noise = {name: generator.random(shape, np.float32) / 1000 for name, shape in shapes.items()}
     news = threading.Event()
-    clients = [Attendance(each, pb.Hello(examples=EXAMPLES), news) for each in connections]
+    clients = [Session(each, pb.Hello(examples=EXAMPLES), news) for each in connections]
     while not all(client.is_over for client in clients):
         news.wait()
         news.clear()

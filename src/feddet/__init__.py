@@ -1,6 +1,6 @@
 """Train one object detector across sites that cannot share their images.
 
-The verbs are imported when first used, so that the command starts fast and the aggregator never
+Its functions are imported when first used, so that the command starts fast and the aggregator never
 loads torch.
 """
 
@@ -9,30 +9,30 @@ from typing import Any
 
 from feddet.errors import FeddetError
 
-_VERBS = {
-    "init": ("feddet.launch.verbs", "init"),
-    "run": ("feddet.launch.verbs", "run"),
+_API = {
+    "init": ("feddet.launch.api", "init"),
+    "run": ("feddet.launch.api", "run"),
     "results": ("feddet.runs.results", "results"),
-    "evaluate": ("feddet.use.evaluation", "evaluate"),
-    "sweep": ("feddet.sweeps.verbs", "sweep"),
+    "evaluate": ("feddet.inference.evaluation", "evaluate"),
+    "sweep": ("feddet.sweeps.api", "sweep"),
     "write_report": ("feddet.report.writing", "write_report"),  # `report` is a package
     "score": ("feddet.scoring.coco_files", "score_files"),
     "inspect": ("feddet.data.inspection", "inspect"),
     "split": ("feddet.data.splitting", "split"),
     "export_labels": ("feddet.data.model_labels", "export_labels"),
-    "predict": ("feddet.use.prediction", "predict"),
-    "export": ("feddet.use.export", "export"),
+    "predict": ("feddet.inference.prediction", "predict"),
+    "export": ("feddet.exporting.api", "export"),
     "Admin": ("feddet.wire.admin", "Admin"),
 }
 
 __all__ = ["FeddetError"]
-__all__ += _VERBS
+__all__ += _API
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _VERBS:
+    if name not in _API:
         raise AttributeError(f"module 'feddet' has no attribute {name!r}")
-    module, attribute = _VERBS[name]
+    module, attribute = _API[name]
     return getattr(importlib.import_module(module), attribute)
 
 

@@ -115,7 +115,7 @@ def fuzz(root, name, cases):
     assert outcomes[True], "no damaged file was still readable, so little was tested"
 
 
-@pytest.mark.parametrize("cases", [100, pytest.param(600, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("cases", [100, pytest.param(1500, marks=pytest.mark.slow)])
 def test_damaged_labels(tmp_path, cases):
     command = [sys.executable, "-m", "tests.data.test_fuzzing", tmp_path, str(cases)]
     one_thread = os.environ | {"OPENBLAS_NUM_THREADS": "1"}  # Each would reserve address space.

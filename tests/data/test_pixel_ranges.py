@@ -13,8 +13,8 @@ from feddet.data.inbox import Inbox, inbox_share
 from feddet.data.plan import plan_data, plan_site
 from feddet.data.site_range import SiteRange
 from feddet.errors import FeddetError
+from feddet.inference.evaluation_data import choose_images
 from feddet.runs.directory import RunDirectory
-from feddet.use.subject import choose_subject
 from tests.data.deep import block, dataset, levels, save
 from tests.data.folders import config
 from tests.support.processes import TINY, Federation, wait_for
@@ -113,7 +113,7 @@ def test_a_run_records_its_range_keeps_it_and_evaluates_other_data_by_it(tmp_pat
     with pytest.raises(FeddetError, match=r"data\.pixel_range is"):
         feddet.init(out=run, set={"data.pixel_range": [0, 9000]})
     other = dataset(tmp_path / "other", [block(8000, 8075)] * 3, start=50)
-    assert seen(choose_subject(RunDirectory(run).read_manifest(), other, None).samples) == {
+    assert seen(choose_images(RunDirectory(run).read_manifest(), other, None).samples) == {
         (21, 128)
     }
 

@@ -9,7 +9,7 @@ from feddet.boxes import Annotations
 from feddet.config.architecture import Architecture
 from feddet.detectors.evaluation import score_detector
 from feddet.detectors.interface import Detector
-from feddet.use.prediction import Predictor
+from feddet.inference.prediction import Predictor
 
 CORNERS = 12.0 * np.indices((25, 20)).reshape(2, -1).T
 BOXES = np.hstack([CORNERS, CORNERS + 8])

@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from feddet.config.architecture import Architecture
-from feddet.config.model import TrainConfig
+from feddet.config.training import TrainConfig
 from feddet.detectors import registry
 from feddet.detectors.pretrained import locate
 from feddet.errors import FeddetError
@@ -64,7 +64,7 @@ def process():
     return threads, PIL.Image.open, torch.save
 before = process()
 registry.create("yolov8n", "none", ["a"], 64).deployed()
-import feddet.use.tracking
+import feddet.inference.tracking
 assert process() == before
 """)
     assert done.stdout + done.stderr == ""

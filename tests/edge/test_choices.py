@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from feddet.wire.home import Home, Membership
-from feddet_client.options import Options
+from feddet_client.hosting.options import Options
 
 NEW = Membership(run_id="run", name="depot", invited=True, address="old:7700")
 

@@ -16,7 +16,7 @@ from feddet.wire import tokens
 from feddet.wire.addresses import Address
 from feddet.wire.certificates import new_key, signing_request_pem
 from feddet.wire.transport import open_channel
-from feddet_aggregator.enrolment_service import MAX_BAD_TOKENS_PER_MINUTE
+from feddet_aggregator.rpc.enrolment_service import MAX_BAD_TOKENS_PER_MINUTE
 from tests.support.processes import command
 from tests.support.scripted import ScriptedRun
 

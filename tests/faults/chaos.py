@@ -1,6 +1,6 @@
 """Kills real services at random moments of each phase, and restarts them, until a run ends.
 
-A fold lasts a millisecond here, which no outside killer could hit. So each process is born with a
+A server update lasts a millisecond here, which no outside killer could hit. So each process has a
 fuse. On entering the chosen phase it sets a kernel timer to a random share of that phase's usual
 length, and SIGALRM, which nothing handles, ends it wherever it is, as SIGKILL would. If it gets to
 the end of the phase first, it takes SIGKILL there. Either way it dies inside that phase.
@@ -26,19 +26,19 @@ from tests.support.processes import Federation
 
 # The function whose running is the phase. "anywhere" starts with the process.
 PHASES = {
-    ("aggregator", "pull"): "feddet_aggregator.federation_service:FederationService.Pull",
-    ("aggregator", "training"): "feddet_aggregator.rounds:Rounds._gather",
-    ("aggregator", "push"): "feddet_aggregator.uploads:Uploads.receive",
-    ("aggregator", "fold"): "feddet_aggregator.model:fold",
-    ("aggregator", "checkpoint"): "feddet_aggregator.model:save",
+    ("aggregator", "pull"): "feddet_aggregator.rpc.federation_service:FederationService.Pull",
+    ("aggregator", "training"): "feddet_aggregator.lifecycle.training:Training._collecting",
+    ("aggregator", "push"): "feddet_aggregator.rpc.uploads:Uploads.receive",
+    ("aggregator", "server update"): "feddet.federation.algorithm:Algorithm.server_round",
+    ("aggregator", "checkpoint"): "feddet_aggregator.store.global_model:save",
     ("aggregator", "commit"): "feddet.runs.history:History.commit",
-    ("aggregator", "scoring"): "feddet_aggregator.scores:Scores._record",
+    ("aggregator", "scoring"): "feddet_aggregator.lifecycle.scoring:Scoring._record",
     ("aggregator", "anywhere"): None,
     ("client", "pull"): "feddet_client.site:Site.pull",
-    ("client", "training"): "feddet_client.worker:take_steps",
-    ("client", "checkpoint"): "feddet_client.memory:save",
+    ("client", "training"): "feddet_client.tasks.local_training:LocalTraining._take_steps",
+    ("client", "checkpoint"): "feddet_client.state.store:save",
     ("client", "push"): "feddet.wire.connection:Connection.push",
-    ("client", "scoring"): "feddet_client.worker:Worker._score",
+    ("client", "scoring"): "feddet_client.tasks.worker:Worker._score",
     ("client", "anywhere"): None,
     ("evaluator", "pull"): "feddet.wire.connection:Connection.pull",
     ("evaluator", "scoring"): "feddet_evaluator.scorer:Scorer.score",
@@ -80,7 +80,12 @@ SCENARIOS = {
 
 FORKS = multiprocessing.get_context("forkserver")
 FORKS.set_forkserver_preload(
-    ["feddet.cli", "feddet_aggregator.server", "feddet_client.host", "feddet_evaluator.service"]
+    [
+        "feddet.cli",
+        "feddet_aggregator.server",
+        "feddet_client.hosting.host",
+        "feddet_evaluator.service",
+    ]
 )
 
 
@@ -231,4 +236,13 @@ def _surround(target, phase):
         with phase():
             return await function(*arguments)
 
-    setattr(owner, name, awaited if inspect.iscoroutinefunction(function) else phase()(function))
+    def flowing(*arguments):
+        with phase():
+            return (yield from function(*arguments))
+
+    if inspect.isgeneratorfunction(function):
+        setattr(owner, name, flowing)
+    else:
+        setattr(
+            owner, name, awaited if inspect.iscoroutinefunction(function) else phase()(function)
+        )

@@ -6,7 +6,7 @@ import signal
 import numpy as np
 import pytest
 
-from feddet_client.memory import Carried, Memory
+from feddet_client.state.store import ClientState, StateStore
 from tests.support.processes import Federation, wait_for
 
 STEPS = 1000
@@ -21,21 +21,21 @@ LONG_ROUND = {
 
 
 def test_a_task_given_twice_does_not_cost_the_moments_of_its_update(tmp_path):
-    memory, carried = Memory(tmp_path), Carried({"mean": np.arange(3.0)}, {}, {}, {}, {})
-    memory.carry(1, "first", carried)
-    memory.carry(2, "second", carried)
-    memory.keep_only("first", 2)
-    memory.keep_only("second", 3)
-    np.testing.assert_equal(memory.carried("second", 3), carried)
+    store, state = StateStore(tmp_path), ClientState(moments={"mean": np.arange(3.0)})
+    store.save(1, "first", state)
+    store.save(2, "second", state)
+    store.keep_only("first", 2)
+    store.keep_only("second", 3)
+    np.testing.assert_equal(vars(store.load("second", 3)), vars(state))
     assert len(list(tmp_path.iterdir())) == 1
 
 
 def test_of_two_updates_with_one_hash_the_later_is_carried_on_from(tmp_path):
-    memory = Memory(tmp_path)
+    store = StateStore(tmp_path)
     for number in (9, 10, 11):
-        memory.carry(number, "zeros", Carried({}, {}, {}, {}, {"round": np.array(number)}))
-    memory.keep_only("zeros", 11)
-    assert memory.carried("zeros", 11).teacher == {"round": 10}
+        store.save(number, "zeros", ClientState(teacher={"round": np.array(number)}))
+    store.keep_only("zeros", 11)
+    assert store.load("zeros", 11).teacher == {"round": 10}
 
 
 def finish(federation):

@@ -9,7 +9,7 @@ from feddet.tensors.files import to_bytes
 from feddet.v1 import federation_pb2 as pb
 from feddet.wire.retries import Refused
 from feddet.wire.transport import MAX_MESSAGE_BYTES
-from feddet_aggregator.gate import MAX_CALLS_PER_MEMBER
+from feddet_aggregator.rpc.authorization import MAX_CALLS_PER_MEMBER
 from tests.faults.oracle import assert_ends_with
 from tests.support.processes import wait_for
 

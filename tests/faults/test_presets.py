@@ -4,10 +4,10 @@ import hashlib
 
 import pytest
 
-from feddet.tensors.coding import Coding
+from feddet.federation.build import build
 from feddet.tensors.files import to_bytes
 from feddet.v1 import federation_pb2 as pb
-from feddet_client.replica import weights_of
+from feddet_client.state.weights_cache import weights_of
 from tests.support.training import same_bits
 
 ROUNDS = 24
@@ -34,7 +34,7 @@ def play(scripted, tmp_path):
             return member.pull(artifact, of_round)
 
         sha256 = tasks[-1].weights_sha256
-        weights = weights_of(number, sha256, folder, pull, schema, Coding(schema, "compact"))
+        weights = weights_of(number, sha256, folder, pull, build(run.manifest.config, schema).codec)
         assert same_bits(weights, run.weights(number))
         assert hashlib.sha256(to_bytes(weights)).hexdigest() == sha256
         return pulled
@@ -70,7 +70,7 @@ def test_the_servers_moments_and_residual_are_made_again_if_damaged(play):
     play(3)
     play.run.process.kill()
     play.run.process.wait()
-    carried = play.run.directory.carried(3)
+    carried = play.run.directory.server_state(3)
     content = carried.read_bytes()
     carried.write_bytes(content[:-4] + b"oops")
 

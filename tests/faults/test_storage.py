@@ -158,7 +158,7 @@ def test_a_repair_that_would_give_other_bytes_overwrites_nothing(scripted):
     run = scripted(2, {"rounds": 3, "strategy.name": "fedsgd"})
     aggregator, _ = after_one_round(run)
     aggregator.kill(), aggregator.wait()
-    checkpoint, moments = run.directory.checkpoint(1), run.directory.carried(1)
+    checkpoint, moments = run.directory.checkpoint(1), run.directory.server_state(1)
     good = {path: path.read_bytes() for path in (checkpoint, moments)}
     # A longer run with no record of its old length, as 0.2.0 left it, steps at another rate.
     longer = run.manifest.model_copy(update={"config": run.manifest.config.with_rounds(30)})

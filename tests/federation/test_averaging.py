@@ -3,10 +3,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from feddet.config.model import StrategyConfig
-from feddet.federation.averaging import MAX_STRETCH, Update, mean_delta, moved
-from feddet.federation.scaffold import correction, mean_variate
+from feddet.federation.aggregators.mean import MAX_STRETCH, Contribution
+from feddet.federation.algorithm import State
+from feddet.federation.stage import ServerRound
 from feddet.tensors.schema import Schema
+from tests.support.stages import algorithm_of
 
 SCHEMA = Schema.model_validate(
     {
@@ -16,12 +17,13 @@ SCHEMA = Schema.model_validate(
         "count": {"shape": [], "kind": "fixed"},
     }
 )
-FEDAVG = StrategyConfig()
+FEDAVG = {}
 sizes = st.lists(st.integers(1, 10_000), min_size=1, max_size=8)
 
 
-def next_weights(start, updates, schema, strategy):
-    return moved(start, mean_delta(updates, schema, strategy).items(), schema)
+def next_weights(start, updates, schema, settings):
+    now = ServerRound(1, 1, start)
+    return algorithm_of(schema, settings).server_round(updates, State(), now, None)[0]
 
 
 def model(rng):
@@ -30,7 +32,9 @@ def model(rng):
 
 def updates_to(models, start, examples, completed=None):
     return [
-        Update(f"c{i}", n, [(k, own[k] - start[k]) for k in own], completed[i] if completed else 1)
+        Contribution(
+            f"c{i}", n, [(k, own[k] - start[k]) for k in own], completed[i] if completed else 1
+        )
         for i, (own, n) in enumerate(zip(models, examples, strict=True))
     ]
 
@@ -42,7 +46,7 @@ def test_fedavg_is_the_mean_of_the_clients_models(weighting, examples, seed):
     start, models = model(rng), [model(rng) for _ in examples]
     updates = updates_to(models, start, examples)
 
-    result = next_weights(start, updates, SCHEMA, StrategyConfig(weighting=weighting))
+    result = next_weights(start, updates, SCHEMA, {"strategy.weighting": weighting})
 
     assert set(result) == {"w", "mean", "var"}
     weights = examples if weighting == "examples" else None
@@ -94,10 +98,10 @@ def test_claiming_few_steps_cannot_magnify_a_delta_without_bound():
 
 
 def test_c_is_the_mean_over_the_roster_with_a_joiner_at_zero_and_a_leaver_gone():
-    variates = {name: [("w", np.full(5, v, np.float32))] for name, v in [("a", 4), ("gone", 100)]}
+    scaffold = algorithm_of(SCHEMA, {"strategy.name": "scaffold"}).strategy
+    payloads = {c: [("variate/w", np.full(5, v, np.float32))] for c, v in [("a", 4), ("gone", 100)]}
 
-    mean = mean_variate(variates, {"a": 1, "joiner": 3}, {"w": (5,)}, FEDAVG)
+    broadcast, _ = scaffold.broadcast(payloads, {"a": 0.25, "joiner": 0.75}, {})
 
-    assert mean["w"].tolist() == [1] * 5
-    assert correction(mean, variates["a"])["w"].tolist() == [-3] * 5
-    assert correction(mean, ())["w"].tolist() == [1] * 5
+    assert broadcast.for_client("a")["w"].tolist() == [-3] * 5
+    assert broadcast.for_client("joiner")["w"].tolist() == [1] * 5

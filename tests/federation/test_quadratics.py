@@ -1,17 +1,16 @@
-"""Both halves of each strategy, on problems fᵢ(w) = ½ Σ aᵢ(w − bᵢ)² of unequal curvature."""
+"""Whole rounds of each algorithm, on problems fᵢ(w) = ½ Σ aᵢ(w − bᵢ)² of unequal curvature."""
 
 import numpy as np
 import pytest
 import torch
 
-from feddet.config.model import Config, StrategyConfig, TrainConfig
-from feddet.federation.averaging import Update, mean_delta
-from feddet.federation.folding import Folded, fold
-from feddet.federation.scaffold import correction, mean_variate
+from feddet.config.model import Config
+from feddet.config.training import TrainConfig
 from feddet.federation.schedule import learning_rate
-from feddet.tensors.coding import CODED_DELTA, Coding
+from feddet.federation.strategies.base import LocalResult
 from feddet.tensors.schema import Schema
 from feddet.training.optimizer import LocalOptimizer
+from tests.support.stages import Simulation
 
 EXAMPLES = {"a": 10, "b": 30, "c": 20}
 P = np.array([[10], [30], [20]]) / 60
@@ -26,38 +25,44 @@ MOMENTUM = TrainConfig(optimizer="sgd", momentum=0.5, **PLAIN)
 ADAMW = TrainConfig(optimizer="adamw", final_lr_factor=0.2, **PLAIN)
 
 
-def federate(name, train, rounds, a=A, b=B, steps=(STEPS,) * 3, preset="exact", **strategy):
-    """The global weights after `rounds`, with one optimizer shared as in a client process."""
-    strategy = StrategyConfig(name=name, mu=MU, **strategy)
-    config = Config(rounds=rounds, train=train, strategy=strategy, transfer={"preset": preset})
+class Quadratic:
+    """One client's trainer: feddet's own optimizer, on gradients that need no network."""
+
+    def __init__(self, schema, train, a, b, steps):
+        self.w = torch.zeros(len(a), requires_grad=True)
+        self.optimizer = LocalOptimizer({"w": self.w}, schema, train)
+        self.a, self.b, self.steps, self.lr = a, b, steps, train.lr
+
+    def solve(self, problem):
+        self.w.data.copy_(torch.from_numpy(problem.weights["w"]))
+        self.optimizer.begin(problem, self.optimizer.moments())
+        for _ in range(self.steps):
+            self.w.grad = torch.from_numpy(self.a * (self.w.detach().numpy() - self.b)).float()
+            assert self.optimizer.step(self.lr, 0)
+        delta = {"w": self.w.detach().numpy() - problem.weights["w"]}
+        return LocalResult(delta, self.optimizer.mean_gradient(self.steps))
+
+
+def federate(
+    name, train, rounds, a=A, b=B, steps=(STEPS,) * 3, preset="exact", secure=False, **strategy
+):
+    """The global weights after `rounds`."""
+    config = Config(
+        rounds=rounds,
+        train=train,
+        strategy={"name": name, "mu": MU, **strategy},
+        transfer={"preset": preset},
+        privacy={"secure_aggregation": secure},
+    )
     schema = Schema.model_validate({"w": {"shape": [a.shape[1]], "kind": "parameter"}})
-    coding, w = Coding(schema, preset), torch.zeros(a.shape[1], requires_grad=True)
-    optimizer = LocalOptimizer({"w": w}, schema, train, strategy)
-    server = Folded({"w": w.detach().numpy().copy()}, {}, {})
-    variates, moments, owed = {}, {}, {}
+    trainers = {c: Quadratic(schema, train, a[i], b[i], steps[i]) for i, c in enumerate(EXAMPLES)}
+    completed = {client: trainer.steps / max(steps) for client, trainer in trainers.items()}
+    simulation = Simulation(config, schema, {"w": np.zeros(a.shape[1], np.float32)}, EXAMPLES)
     for number in range(rounds):
-        updates = []
-        mean = mean_variate(variates, EXAMPLES, schema.trained(), strategy)
-        coded, owed["server"] = coding.pack({}, mean, owed.get("server", {}))
-        mean = dict(coding.variate_in(coded))
-        for i, (client, examples) in enumerate(EXAMPLES.items()):
-            unsent = owed.get(client, {}).get(CODED_DELTA + "w", 0) if name != "fedsgd" else 0
-            x = {"w": server.weights["w"] + unsent}
-            w.data.copy_(torch.from_numpy(x["w"]))
-            optimizer.begin(x, correction(mean, variates.get(client, ())), moments.get(client, {}))
-            for _ in range(steps[i]):
-                w.grad = torch.from_numpy(a[i] * (w.detach().numpy() - b[i])).float()
-                assert optimizer.step(learning_rate(number / rounds, train), 0)
-            delta, variate = {"w": w.detach().numpy() - x["w"]}, optimizer.mean_gradient(steps[i])
-            if name == "fedsgd":
-                delta, variate = {"w": -variate["w"]}, {}
-            packed, owed[client] = coding.pack(delta, variate, owed.get(client, {}))
-            updates.append(Update(client, examples, coding.delta_in(packed), steps[i] / max(steps)))
-            variates[client], moments[client] = coding.variate_in(packed), optimizer.moments()
-        server = fold(
-            number + 1, server, mean_delta(updates, schema, config.strategy), schema, config
-        )
-    return server.weights["w"]
+        for trainer in trainers.values():
+            trainer.lr = learning_rate(number / rounds, train)
+        simulation.round(trainers, completed)
+    return simulation.weights["w"]
 
 
 def error(w):
@@ -126,6 +131,15 @@ def test_server_momentum_is_nesterovs_on_the_mean_delta():
     np.testing.assert_allclose(federate("fedavg", SGD, 5, server_momentum=0.6), x, atol=1e-5)
 
 
+@pytest.mark.parametrize("preset", ["compact", "minimal"])
+@pytest.mark.parametrize("name", ["fedavg", "scaffold", "fedsgd"])
+def test_a_lossy_codec_really_differs_from_the_exact_run(name, preset):
+    rng = np.random.default_rng(0)
+    a, b = rng.uniform(0.4, 4, (3, 2048)), rng.normal(size=(3, 2048))
+    exact, lossy = (federate(name, SGD, 3, a, b, [1] * 3, each) for each in ("exact", preset))
+    assert 0.1 < np.linalg.norm(lossy - exact) / np.linalg.norm(exact) < 1
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
 @pytest.mark.parametrize("name", ["fedavg", "fedprox", "scaffold", "fedsgd"])
@@ -146,6 +160,7 @@ def test_every_preset_comes_as_near_the_optimum_as_the_exact_run(name, optimizer
 
     optimum = (P * a * b).sum(0) / (P * a).sum(0)
     assert 0 < distance(compact, exact) < 0.02
+    assert distance(minimal, exact) > 0
     # Where drift decides the end, what a client still owes shifts it a little, for good or ill.
     assert distance(minimal, optimum) < distance(exact, optimum) + 0.05
     if name in ("scaffold", "fedsgd"):

@@ -10,11 +10,13 @@ from hypothesis import settings as limited
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
-from feddet.config.protection import DefenceConfig
-from feddet.federation.robust import CLIP_FACTOR, combined
+from feddet.federation.aggregators.mean import Contribution
+from feddet.federation.aggregators.robust import CLIP_FACTOR
+from feddet.federation.stage import ServerRound
 from feddet.tensors import flat
 from feddet.tensors.files import TensorFile, save
 from feddet.tensors.schema import Kind, Schema, TensorSpec
+from tests.support.stages import algorithm_of
 
 RULES = ["clip", "median", "trimmed-mean", "multi-krum"]
 SCHEMA = Schema(
@@ -26,6 +28,17 @@ SCHEMA = Schema(
 )
 
 
+def combined(deltas, schema, rule, faulty, folder, weights=None):
+    aggregator = algorithm_of(schema, {"defence.rule": rule, "defence.faulty": faulty}).aggregator
+    # No rule believes a claim of images.
+    contributions = [
+        Contribution(str(n), 10**n, delta, weight=weights[n] if weights else 1.0)
+        for n, delta in enumerate(deltas)
+    ]
+    now = ServerRound(1, 1, {}, columns=partial(flat.column_blocks, folder))
+    return aggregator.aggregate(contributions, {}, now)[0]
+
+
 def by_rule(rule, faulty, rows, folder, weights=None):
     """`rows` are (clients, 24): the kernel, the gain and the variance."""
     rows = rows.astype(np.float32)
@@ -33,8 +46,7 @@ def by_rule(rule, faulty, rows, folder, weights=None):
         {"kernel": row[:20].reshape(5, 4), "gain": np.array(row[20]), "variance": row[21:]}.items()
         for row in rows
     ]
-    defence = DefenceConfig(rule=rule, faulty=faulty)
-    result = combined(deltas, SCHEMA, defence, partial(flat.column_blocks, folder), weights)
+    result = combined(deltas, SCHEMA, rule, faulty, folder, weights)
     return np.concatenate([result[name].ravel() for name in SCHEMA.root])
 
 
@@ -65,7 +77,10 @@ def by_definition(rule, faulty, rows):
 def test_a_rule_is_its_definition_wherever_the_blocks_fall(
     tmp_path_factory, rule, seed, faulty, spare
 ):
-    rng, count = np.random.default_rng(seed), DefenceConfig(rule=rule, faulty=faulty).fewest + spare
+    rng, count = (
+        np.random.default_rng(seed),
+        2 * faulty + (3 if rule == "multi-krum" else 1) + spare,
+    )
     rows = rng.normal(size=(count, 24)) * rng.lognormal(size=(count, 1))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(flat, "_VALUES_A_BLOCK", int(rng.integers(1, 200)))
@@ -97,10 +112,7 @@ def test_memory_does_not_grow_with_the_clients(tmp_path, rule):
     def peak(count):
         tracemalloc.start()
         try:
-            columns = partial(flat.column_blocks, tmp_path)
-            combined(
-                [TensorFile(tmp_path / "update")] * count, schema, DefenceConfig(rule=rule), columns
-            )
+            combined([TensorFile(tmp_path / "update")] * count, schema, rule, 1, tmp_path)
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()

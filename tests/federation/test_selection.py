@@ -30,11 +30,11 @@ def test_every_rule_picks_its_share_in_any_order(pool, rule, fraction, quorum):
     config = ParticipationConfig(
         selection=rule, fraction=fraction, quorum=quorum, deadline_s=quorum and 1
     )
-    picked = select(pool, config, 0, 1)
+    picked = select(pool, config, 0, 1, quorum or 1)
     share = len(pool) if rule == "all" else round(fraction * len(pool))
     assert len(picked) == min(len(pool), max(share, quorum or 1))
     assert picked <= {candidate.name for candidate in pool}
-    assert picked == select(reversed(pool), config, 0, 1)
+    assert picked == select(reversed(pool), config, 0, 1, quorum or 1)
 
 
 def fleet(count):

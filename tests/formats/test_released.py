@@ -11,7 +11,7 @@ from feddet.detectors.stored import load_detector
 from feddet.runs.directory import RunDirectory
 from feddet.wire.certificates import Authority
 from feddet.wire.home import Home
-from feddet_client.memory import Memory
+from feddet_client.state.store import StateStore
 
 STORED = Path(__file__).parent / "run-1"
 
@@ -30,7 +30,7 @@ def test_a_run_of_format_1_is_read_whole_and_left_as_it_is(tmp_path):
     home = Home(run / "clients/truck")
     assert (home.membership().name, home.membership().unlabelled) == ("truck", False)
     sha256 = files.sha256_of(RunDirectory(run).update(2, "truck"))
-    assert Memory(home.state).carried(sha256, 3).moments
+    assert StateStore(home.state).load(sha256, 3).moments
 
 
 @pytest.mark.slow

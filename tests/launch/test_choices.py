@@ -11,10 +11,11 @@ from feddet.config.changes import continued
 from feddet.config.loading import as_yaml
 from feddet.data.plan import DataPlan
 from feddet.data.sample import Sample, Share
-from feddet.federation.schedule import images_per_step, next_scored
+from feddet.federation.schedule import next_scored
 from feddet.launch.choices import settled
 from feddet.launch.request import requested_config
 from feddet.runs.directory import RunDirectory
+from feddet.training.batches import images_per_step
 
 
 def plan(images=(1000, 1400), labels=(0, 1), box=30, boxes=1):

@@ -18,7 +18,7 @@ def train(root, **changes):
 def test_lost_moments_are_made_again_and_every_finished_model_stays(tmp_path):
     run = RunDirectory(tmp_path / "run")
     first = train(run.root)
-    run.carried(4).unlink()
+    run.server_state(4).unlink()
     second = train(run.root, rounds=8)
     run.checkpoint(8).unlink()  # it was trained at the rates of a run of 8 rounds
     train(run.root, rounds=12)

@@ -7,6 +7,7 @@ import pytest
 from feddet import FeddetError
 from feddet.config.changes import continued
 from feddet.config.loading import validate
+from feddet.federation.build import declarations
 from feddet.launch.choices import settled
 from feddet.launch.request import requested_config
 from feddet.runs.directory import RunDirectory
@@ -53,7 +54,7 @@ def test_what_cannot_work_is_refused_with_the_reason(settings, reason):
 def test_two_clients_are_too_few_for_a_secure_sum_unless_more_are_to_be_invited():
     with pytest.raises(FeddetError, match="at least 3 clients in a round, and the run has 2"):
         chosen(SECURE)
-    assert chosen(SECURE | {"participation.min_clients": 3}).fewest_updates == 3
+    assert declarations(chosen(SECURE | {"participation.min_clients": 3})).fewest_clients == 3
 
 
 def test_a_site_checks_the_config_for_itself():

@@ -1,12 +1,15 @@
 """ε against two calculations that share no code with Opacus."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import optimize, special, stats
 
 from feddet import FeddetError
 from feddet.config.loading import settings_of, validate
-from feddet.privacy.accounting import can_afford, epsilon_of, least_noise
+from feddet.federation.build import accountant
+from feddet.launch.choices import _noise
 
 DELTA = 1e-5
 
@@ -16,6 +19,18 @@ def private(**privacy):
     return validate(
         {"rounds": 20, "train.steps": 5, "privacy.epsilon": 8, "privacy.delta": DELTA} | settings
     )
+
+
+def epsilon_of(releases, config, sigma=None):
+    return replace(accountant(config), sigma=sigma or config.privacy.sigma).epsilon_of(releases)
+
+
+def can_afford(releases, config, sigma):
+    return replace(accountant(config), sigma=sigma).can_afford(releases)
+
+
+def least_noise(config):
+    return _noise(config, None)["privacy.noise_multiplier"]
 
 
 def by_integration(sigma, rate, steps):

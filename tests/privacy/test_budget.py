@@ -6,14 +6,14 @@ import pytest
 import feddet
 from feddet import FeddetError
 from feddet.config.loading import validate
-from feddet.privacy.accounting import epsilon_of
+from feddet.federation.build import accountant
 from feddet.runs import database
 from feddet.runs.directory import RunDirectory
 from feddet.runs.members import Members
 from feddet.tensors.files import TensorFile
 from feddet.tensors.schema import Kind
 from feddet.wire.home import Home
-from feddet_client.ledger import Ledger
+from feddet_client.state.ledger import Ledger
 from tests.support.processes import TINY, Federation, command, wait_for
 from tests.support.scripted import scrape
 
@@ -40,18 +40,21 @@ def test_a_resent_round_is_free_and_a_retrained_one_shortens_the_run(tmp_path):
             return run.update(1, "truck").read_bytes(), spent[("truck",)]
 
         first, spent = push_round_one()
-        assert spent == epsilon_of(1, config)
+        assert spent == accountant(config).epsilon_of(1)
         assert push_round_one() == (first, spent)
         for path in [home.ledger_file, *home.state.iterdir()]:
             path.unlink()
         again, spent = push_round_one()
-        assert (again != first, spent) == (True, epsilon_of(2, config))
+        assert (again != first, spent) == (True, accountant(config).epsilon_of(2))
 
     done = command("run", "--out", run.root, "--processes", 1)
     assert "stopped after round 2: the privacy budget is used up" in done.stderr
     results = feddet.results(run.root)
     assert (results.finished, len(results.rounds)) == (True, 2)
-    assert results.epsilon == {"truck": epsilon_of(3, config), "cyclist": epsilon_of(2, config)}
+    assert results.epsilon == {
+        "truck": accountant(config).epsilon_of(3),
+        "cyclist": accountant(config).epsilon_of(2),
+    }
     assert 3.98 < results.epsilon["truck"] <= 4
     page = feddet.write_report(run.root, out=tmp_path / "report").read_text()
     assert f"<td>{results.epsilon['truck']:.3f}</td><td>100%</td>" in page

@@ -5,13 +5,15 @@ import pytest
 import torch
 from scipy import stats
 
-from feddet.config.protection import PrivacyConfig
+from feddet.federation.build import dp_sgd
+from feddet.federation.codecs.base import Codec
+from feddet.federation.codecs.noise import Noised
+from feddet.federation.stage import ClientRound
 from feddet.privacy import randomness
-from feddet.privacy.gaussian import largest_norm, privatized
 from feddet.tensors.schema import Kind
 from feddet.training.batches import Batches
 from feddet.training.private import Lots
-from feddet.training.trainer import Job
+from feddet.v1.privacy_pb2 import SecureTask
 from tests.support.scripted import schema_of_size
 from tests.support.training import bench
 
@@ -31,7 +33,7 @@ def private_bench(settings=NO_AUGMENTATION, **privacy):
 
 def noisy_sum(made, images):
     """One step's sum of gradients, as one row, and its buffers' deltas."""
-    update = made.train(Job(1, Lots(images, made.config), made.weights, {}, {}))
+    update = made.train(made.job(batches=Lots(images, made.config, dp_sgd(made.config))))
     rows = [update.pop(name).ravel() for name in made.schema.shapes(Kind.PARAMETER)]
     return -BATCH_SIZE * np.concatenate(rows), update
 
@@ -85,7 +87,7 @@ def test_the_noise_is_gaussian_of_the_stated_size_and_not_from_the_seed(sample_r
 
 def test_batches_are_poisson_samples_that_differ_under_one_seed():
     made = private_bench(sample_rate=0.3)
-    lots, count = Lots(made.images, made.config), len(made.images)
+    lots, count = Lots(made.images, made.config, dp_sgd(made.config)), len(made.images)
     sizes = [len(list(lot.examples)) for _ in range(500) for lot in lots.of_round(1)]
     assert np.mean(sizes) == pytest.approx(0.3 * count, rel=0.12)
     assert np.var(sizes) == pytest.approx(0.21 * count, rel=0.35)
@@ -94,7 +96,7 @@ def test_batches_are_poisson_samples_that_differ_under_one_seed():
 def test_no_augmentation_brings_in_another_image():
     made = private_bench({"train.augment.mosaic": 1, "train.augment.shift": 0}, sample_rate=1)
     made.images.pixels = [np.full_like(p, n) for n, p in enumerate(made.images.pixels)]
-    (lot,) = Lots(made.images, made.config).of_round(1)
+    (lot,) = Lots(made.images, made.config, dp_sgd(made.config)).of_round(1)
     for shade, example in enumerate(lot.examples):
         values, counts = np.unique(example.pixels, return_counts=True)
         others = (values < len(made.images)) & (values != shade)
@@ -105,17 +107,20 @@ def test_no_augmentation_brings_in_another_image():
 @pytest.mark.parametrize("sharers", [1, 9])
 def test_a_clients_update_is_clipped_and_noised_and_its_buffers_withheld(size, kept, sharers):
     schema = schema_of_size(1)
-    privacy = PrivacyConfig(
-        **BUDGET | {"noise_multiplier": 0.1, "unit": "client", "clip_norm": 0.5}
-    )
+    noised = Noised(Codec(schema), schema, clip_norm=0.5, sigma=0.1)
+
+    def privatized(sharers):
+        now = ClientRound({}, SecureTask(threshold=sharers), add_masks=sharers > 1)
+        return noised.encode(delta, {}, now)[0]
+
     delta = {name: np.ones(shape, np.float32) for name, shape in schema.trained().items()}
     delta["layer0"] *= 0
     delta["weight"] *= size / np.sqrt(12)
-    sent = [privatized(delta, schema, privacy, sharers) for _ in range(2)]
+    sent = [privatized(sharers) for _ in range(2)]
     assert sent[0]["layer0"].std() == pytest.approx(0.05 / np.sqrt(sharers), rel=0.01)
     assert abs(np.corrcoef(sent[0]["layer0"], sent[1]["layer0"])[0, 1]) < 0.02
-    assert np.linalg.norm(sent[0]["layer0"]) < largest_norm(schema, privacy)
+    assert np.linalg.norm(sent[0]["layer0"]) < noised.largest_norm(None) / 1.1
     assert not sent[0]["mean"].any()
     assert not sent[0]["variance"].any()
-    quiet = privatized(delta, schema, privacy, sharers=10**10)
+    quiet = privatized(sharers=2**32 - 1)
     assert np.linalg.norm(quiet["weight"]) == pytest.approx(kept, abs=1e-4)

@@ -8,14 +8,15 @@ from scipy import stats
 
 import feddet
 from feddet.config.loading import flatten
-from feddet.privacy.fixed_point import FixedPoint
+from feddet.federation.build import build
+from feddet.federation.codecs.masks import MASKED
+from feddet.federation.stage import ClientRound
 from feddet.privacy.secure_sum import Breach
 from feddet.tensors.files import TensorFile
-from feddet.tensors.update import MASKED
 from feddet.v1 import federation_pb2 as pb
 from feddet.v1 import privacy_pb2
 from feddet.wire.retries import Outdated, Refused
-from feddet_client.masking import Masking
+from feddet_client.tasks.masking import Masking
 from tests.support.processes import TINY, wait_for
 from tests.support.scripted import update_of
 
@@ -36,10 +37,11 @@ def take_part(run, name, stops_at=None, silently=False, spoil=lambda stage, row:
             masking = Masking(name, folder, secure)
             if secure.stage == INPUT:
                 weights = member.pull(pb.ARTIFACT_WEIGHTS, task.round - 1)
-                fixed = FixedPoint(run.manifest.tensors, weights, run.manifest.config)
-                masking.mask(row := fixed.encode(member.update(task.round), secure.weight))
-                spoil(secure.stage, row)
-                return member.push(task.round, {MASKED: row}, attempt=secure.attempt)
+                encoder = build(run.manifest.config, run.manifest.tensors).encoder
+                now = ClientRound(weights, secure, masking.mask)
+                payload, _ = encoder.encode(member.update(task.round), {}, now)
+                spoil(secure.stage, payload[MASKED])
+                return member.push(task.round, payload, attempt=secure.attempt)
             reply = masking.answer()
             spoil(secure.stage, None)
         except Breach as breach:

@@ -7,30 +7,14 @@ from hypothesis import given
 from hypothesis import settings as limited
 from hypothesis import strategies as st
 
-from feddet.config.loading import validate
-from feddet.privacy.fixed_point import FixedPoint
 from feddet.privacy.randomness import add_mask
 from feddet.privacy.secure_sum import Breach, Participant, new_secret, unmask
 from feddet.v1 import privacy_pb2 as pb
-from feddet_client.masking import Masking
+from feddet.v1.federation_pb2 import UpdateHeader
+from feddet_client.state.store import Upload
+from feddet_client.tasks.masking import Masking
 from tests.support.scripted import schema_of_size
-
-
-def opening(names, threshold, sharing=None):
-    """The participants and the transcript, once `sharing` have shared their keys."""
-    people = {name: Participant(name, new_secret()) for name in names}
-    keys = {name: person.keys() for name, person in people.items()}
-    task = pb.SecureTask(attempt=b"1", threshold=threshold, keys=keys)
-    sealed = {name: people[name].sealed_shares(task) for name in sharing or names}
-    return people, pb.SecureTranscript(attempt=b"1", threshold=threshold, keys=keys, sealed=sealed)
-
-
-def view(known, name, **changes):
-    sealed = {sender: own.by_client[name] for sender, own in known.sealed.items()}
-    fields = {"attempt": known.attempt, "threshold": known.threshold, "keys": known.keys}
-    return pb.SecureTask(
-        **fields | {"sealed_shares": sealed, "survivors": known.survivors} | changes
-    )
+from tests.support.stages import algorithm_of, opening, view
 
 
 @given(st.data())
@@ -104,10 +88,14 @@ def test_one_secret_masks_one_upload_and_answers_for_one_set_of_survivors(tmp_pa
     assert (tmp_path / "round-1.secret").stat().st_mode & 0o077 == 0
 
     for _ in range(2):
-        site(pb.SECURE_STAGE_MASKED_INPUT, view(known, "a")).commit_to("first")
+        site(pb.SECURE_STAGE_MASKED_INPUT, view(known, "a")).before_push(
+            Upload(UpdateHeader(sha256="first"), b"", 0)
+        )
         site(pb.SECURE_STAGE_UNMASKING, view(known, "a", survivors=["a", "b", "c", "d"])).answer()
     with pytest.raises(Breach, match="cannot make it again"):
-        site(pb.SECURE_STAGE_MASKED_INPUT, view(known, "a")).commit_to("second")
+        site(pb.SECURE_STAGE_MASKED_INPUT, view(known, "a")).before_push(
+            Upload(UpdateHeader(sha256="second"), b"", 0)
+        )
     with pytest.raises(Breach, match="other survivors"):
         site(pb.SECURE_STAGE_UNMASKING, view(known, "a", survivors=["a", "b", "c"])).answer()
 
@@ -115,10 +103,14 @@ def test_one_secret_masks_one_upload_and_answers_for_one_set_of_survivors(tmp_pa
 def test_values_at_and_past_the_range_do_not_wrap_around():
     schema = schema_of_size()
     weights = {name: np.ones(shape, np.float32) for name, shape in schema.trained().items()}
-    fixed = FixedPoint(schema, weights, validate({}))
+    fixed = algorithm_of(schema, {"privacy.secure_aggregation": True}).encoder.summable
     for value, parameter, buffer in [(16, 16, 16), (-1e30, -16, -1024), (1e-3, 1e-3, 1e-3)]:
         delta = {name: array * np.float32(value) for name, array in weights.items()}
-        total = np.sum([fixed.encode(delta, 1 / 200)] * 200, axis=0, dtype=np.uint32)
-        mean = fixed.decode(total, 1)
+        total = np.sum(
+            [fixed.encode_term(delta, {}, weights, {}, 1 / 200, 200)[0]] * 200,
+            axis=0,
+            dtype=np.uint32,
+        )
+        mean, _ = fixed.decode_sum(total, weights, {}, 1)
         assert mean["weight"] == pytest.approx(parameter, rel=1e-6, abs=100 * 2**-26)
         assert mean["mean"] == pytest.approx(buffer, rel=1e-6, abs=100 * 2**-20)

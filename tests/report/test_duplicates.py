@@ -11,7 +11,7 @@ from feddet.boxes import Annotations, Detections
 from feddet.report.tables import means
 from feddet.scoring.matching import match
 from feddet.v1 import federation_pb2 as pb
-from feddet_client import scoring
+from feddet_client.tasks import scoring
 from tests.support.processes import command
 from tests.support.scripted import CLASSES, ScriptedRun
 

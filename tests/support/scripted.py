@@ -31,18 +31,17 @@ from feddet.runs.manifest import Manifest
 from feddet.runs.members import Member, Members, Role
 from feddet.tensors.files import TensorFile, save, to_bytes
 from feddet.tensors.schema import Kind, Schema, TensorSpec
-from feddet.tensors.update import update_shapes
 from feddet.v1 import federation_pb2 as pb
 from feddet.v1 import scores_pb2
 from feddet.v1.enrolment_pb2 import EnrolRequest
 from feddet.v1.enrolment_pb2_grpc import EnrolmentServiceStub
 from feddet.wire import certificates, tokens
 from feddet.wire.addresses import Address
-from feddet.wire.attendance import Attendance
 from feddet.wire.certificates import Authority
 from feddet.wire.connection import Connection
 from feddet.wire.home import Home, Membership
 from feddet.wire.retries import Outdated
+from feddet.wire.session import Session
 from feddet.wire.transport import open_channel
 from tests.support.processes import Federation, free_port_pair, wait_for
 
@@ -101,7 +100,11 @@ def partition(number, examples=None, class_boxes=()):
 def update_of(run, client, round_number):
     """Small sound tensors that depend on the client and the round alone."""
     rng = seeds.generator(0, client, round_number)
-    shapes = update_shapes(run.manifest.tensors, variates=run.manifest.has_variates)
+    shapes = dict(run.manifest.tensors.trained())
+    if run.manifest.config.strategy.name == "scaffold":
+        shapes |= {
+            f"variate/{n}": s for n, s in run.manifest.tensors.shapes(Kind.PARAMETER).items()
+        }
     return {name: rng.random(shape, np.float32) / 100 for name, shape in shapes.items()}
 
 
@@ -180,17 +183,17 @@ class ScriptedMember:
         self._run, self._news = run, threading.Event()
         self._left = False
         hello = pb.Hello(examples=examples, class_boxes=class_boxes)
-        self.attendance = Attendance(connection, hello, self._news)
+        self.session = Session(connection, hello, self._news)
         run.callback(self.leave)
 
     def leave(self):
         self._left = True
-        self.attendance.leave()
+        self.session.leave()
         self._news.set()
 
     def task(self, timeout=90):
         """Waits for a TrainTask or ScoreTask that has not been taken yet."""
-        task = wait_for(self.attendance.take_task, f"a task for {self.name}", timeout)
+        task = wait_for(self.session.take_task, f"a task for {self.name}", timeout)
         return getattr(task, task.WhichOneof("task"))
 
     def pull(self, artifact, round_number):
@@ -239,8 +242,8 @@ class ScriptedMember:
         """In the background, call `answer(task)` for every task."""
 
         def answer_every_task():
-            while self._is_here() and not self.attendance.is_over:
-                if task := self.attendance.take_task():
+            while self._is_here() and not self.session.is_over:
+                if task := self.session.take_task():
                     with suppress(Outdated):
                         answer(getattr(task, task.WhichOneof("task")))
                 self._news.wait()

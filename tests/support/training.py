@@ -10,7 +10,8 @@ from feddet.data.plan import plan_data
 from feddet.detectors import registry
 from feddet.detectors.device import place
 from feddet.detectors.state import read_state, schema_of
-from feddet.tensors.coding import Coding
+from feddet.federation.build import build
+from feddet.federation.strategies.base import LocalResult
 from feddet.training.batches import Batches
 from feddet.training.trainer import Job, Tally, Trainer
 from tests.support.processes import TINY
@@ -27,13 +28,24 @@ def bench(settings=None, device="cpu"):
     batches, trainer = Batches(images, config, "truck"), Trainer(detector, schema, config)
     weights = read_state(detector, schema.trained())
 
-    def job(number=1, weights=weights, correction=None, moments=None):
-        return Job(number, batches, weights, correction or {}, moments or {})
+    strategy, problems = build(config, schema).strategy, []
+
+    def job(number=1, weights=weights, correction=None, moments=None, batches=batches):
+        asked = SimpleNamespace(
+            solve=lambda problem: problems.append(problem) or LocalResult({}, {})
+        )
+        strategy.client_update(asked, weights, correction or {}, {})
+        return Job(number, batches, problems.pop(), moments or {})
+
+    def payload(job, tally):
+        solved = SimpleNamespace(solve=lambda _: trainer.result(job, tally))
+        update, _ = strategy.client_update(solved, job.problem.weights, {}, {})
+        return {**update.delta, **update.extra}
 
     def train(job, tally=None, snapshot=None):
         tally = tally or Tally()
         list(trainer.train(job, tally, snapshot))
-        return Coding(schema, "exact").pack(*trainer.update(job, tally), {})[0]
+        return payload(job, tally)
 
     return SimpleNamespace(**locals())
 

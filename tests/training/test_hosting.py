@@ -63,7 +63,7 @@ def test_a_detectors_own_buffers_and_random_numbers_do_not_pass_between_sites():
 
     def update(job):
         list(trainer.train(job, tally := Tally()))
-        return trainer.update(job, tally)[0]
+        return trainer.result(job, tally).delta
 
     assert same_bits(update(own.job()), update(own.job()))
 
@@ -115,13 +115,13 @@ def test_under_a_quorum_its_neighbour_goes_on_without_it(tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_the_loss_scale_is_stored_with_a_sites_state(tmp_path):
-    from feddet_client.memory import Memory
+    from feddet_client.state.store import StateStore
 
     with Federation(tmp_path, BROKEN | {"rounds": 3, "train.precision": "float16"}) as federation:
         federation.aggregator()
         assert federation.client().wait(90) == 0
 
     [last] = federation.run.glob("clients/truck/state/round-3.*.carried")
-    state = Memory(last.parent).carried(last.suffixes[0][1:], 4).trainer
+    state = StateStore(last.parent).load(last.suffixes[0][1:], 4).trainer
     assert state.loss_scale.growth_tracker == 3
     assert "running on the CPU in float16, with 1 thread" in federation.log("client")

@@ -2,10 +2,13 @@ import numpy as np
 import pytest
 import torch
 
-from feddet.config.model import Config, StrategyConfig, TrainConfig
-from feddet.federation import muon
+from feddet.config.model import Config, StrategyConfig
+from feddet.config.training import TrainConfig
+from feddet.federation.optimizers import muon
+from feddet.federation.optimizers.descent import Descent
 from feddet.federation.schedule import rates
-from feddet.federation.server import server_step
+from feddet.federation.stage import ServerRound
+from feddet.federation.strategies.base import LocalProblem
 from feddet.tensors.schema import Schema
 from feddet.training.optimizer import LocalOptimizer
 
@@ -38,8 +41,12 @@ def test_it_matches_torchs_optimizers_given_the_strategys_gradient(kind, strateg
     train = TrainConfig(optimizer=kind, weight_decay=0.1, clip_norm=2, backbone_lr_factor=0.5)
     ours, theirs, start = parameters(), parameters(), parameters()
     shift = {name: torch.rand(tensor.shape) for name, tensor in start.items()}
-    optimizer = LocalOptimizer(ours, SCHEMA, train, StrategyConfig(name=strategy, mu=3))
-    optimizer.begin(arrays(start), arrays(shift), {})
+    optimizer = LocalOptimizer(ours, SCHEMA, train)
+    terms = {
+        "fedprox": {"mu": 3},
+        "scaffold": {"correction": arrays(shift), "wants_gradient": True},
+    }
+    optimizer.begin(LocalProblem(arrays(start), **terms.get(strategy, {})), {})
     groups = [
         {"params": [theirs["kernel"]], "lr": 0.005, "weight_decay": 0.1},
         {"params": [theirs["bias"]], "lr": 0.01, "weight_decay": 0},
@@ -73,16 +80,16 @@ def test_muon_keeps_the_singular_vectors_and_levels_the_values(shape, scale, lib
     left, values, right = np.linalg.svd(noise, full_matrices=False)
     gradient = left * np.geomspace(scale, scale / 20, values.shape[-1]) @ right
 
-    levelled = np.asarray(muon.levelled(library(gradient.astype(np.float32))))
+    direction = np.asarray(muon.orthogonalized(library(gradient.astype(np.float32))))
 
-    in_their_basis = left.mT @ levelled @ right.mT / max(1, shape[-2] / shape[-1]) ** 0.5
+    in_their_basis = left.mT @ direction @ right.mT / max(1, shape[-2] / shape[-1]) ** 0.5
     values = np.diagonal(in_their_basis, axis1=-2, axis2=-1)
     assert 0.65 < values.min() < values.max() < 1.25
     np.testing.assert_allclose(in_their_basis, values[..., None] * np.eye(len(values.T)), atol=1e-3)
 
 
 def test_muon_leaves_a_zero_gradient_at_zero():
-    assert not muon.levelled(np.zeros((4, 9), np.float32)).any()
+    assert not muon.orthogonalized(np.zeros((4, 9), np.float32)).any()
 
 
 @pytest.mark.parametrize("kind", ["adamw", "sgd", "muon"])
@@ -97,14 +104,17 @@ def test_the_servers_optimizer_under_fedsgd_is_the_clients_own(kind):
     config = Config(rounds=8, train=train, strategy=StrategyConfig(name="fedsgd"))
     schema = Schema({"conv.weight": SCHEMA.root["kernel"], "norm.bias": SCHEMA.root["bias"]})
     own = dict(zip(schema.root, parameters().values(), strict=True))
-    optimizer = LocalOptimizer(own, schema, train, StrategyConfig(name="fedavg"))
+    optimizer = LocalOptimizer(own, schema, train)
+    optimizer.begin(LocalProblem(arrays(own)), {})
     weights, moments = arrays(own), {}
 
     for number in range(1, 9):
         for tensor in own.values():
             tensor.grad = torch.randn_like(tensor)
         descent = {name: -tensor.grad.numpy() for name, tensor in own.items()}
-        step, moments = server_step(number, descent, weights, moments, schema, config)
+        step, moments = Descent(config, schema).step(
+            descent, moments, ServerRound(number, 8, weights)
+        )
         weights = {name: weights[name] + step[name] for name in weights}
         assert optimizer.step(*rates((number - 0.5) / 8, number, train))
 
@@ -116,8 +126,8 @@ def test_the_servers_optimizer_under_fedsgd_is_the_clients_own(kind):
 
 def test_a_gradient_that_is_not_finite_changes_nothing():
     own = parameters()
-    optimizer = LocalOptimizer(own, SCHEMA, TrainConfig(), StrategyConfig(name="scaffold"))
-    optimizer.begin(arrays(own), arrays(own), {})
+    optimizer = LocalOptimizer(own, SCHEMA, TrainConfig())
+    optimizer.begin(LocalProblem(arrays(own), correction=arrays(own), wants_gradient=True), {})
     (loss_of(own) * float("nan")).backward()
 
     assert not optimizer.step(0.1, 0.1)

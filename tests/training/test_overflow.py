@@ -1,5 +1,6 @@
 """float16, which is the default on a GPU that lacks bfloat16."""
 
+from collections import ChainMap
 from dataclasses import replace
 
 import numpy as np
@@ -7,10 +8,11 @@ import pytest
 import torch
 
 from feddet.detectors.state import read_state, schema_of
+from feddet.federation.build import dp_sgd
 from feddet.privacy import randomness
 from feddet.tensors.schema import Kind
 from feddet.training.private import Lots
-from feddet.training.trainer import Job, Tally, Trainer
+from feddet.training.trainer import Tally, Trainer
 from tests.detectors import small_models
 from tests.support.training import bench, same_bits
 from tests.training.troubles import ALWAYS, troubled
@@ -116,7 +118,7 @@ def test_every_family_survives_outputs_that_are_not_finite(name, tmp_path):
     def update(**troubles):
         with troubled(own, **troubles):
             list(trainer.train(job, tally := Tally()))
-        return trainer.update(job, tally)[0]
+        return dict(ChainMap(*trainer.result(job, tally)))
 
     expected = update()
     assert not any(array.any() for array in update(forward=ALWAYS).values())
@@ -135,7 +137,9 @@ def test_under_privacy_an_images_overflow_changes_no_other_image_nor_the_bound(
     own = bench(HALF | FEDSGD | settings | {"privacy.noise_multiplier": 2})
 
     def job(count):
-        return Job(1, Lots(own.images.subset(range(count)), own.config), own.weights, {}, {})
+        return own.job(
+            batches=Lots(own.images.subset(range(count)), own.config, dp_sgd(own.config))
+        )
 
     alone, *_ = trained(own, job(1), **troubles)
     _, passes, tally = trained(own, job(3), **troubles)

@@ -13,7 +13,7 @@ from feddet.data.plan import plan_data
 from feddet.data.sample import Sample, Share
 from feddet.detectors.geometry import iou
 from feddet.scoring.matching import match
-from feddet.training import stand_ins
+from feddet.training import partial_labels
 from feddet.training.batches import Batches
 from tests.detectors import small_models
 from tests.support.processes import TINY
@@ -61,11 +61,11 @@ def test_crops_seek_out_the_labelled_objects():
     assert sum(len(image.labels) > 0 for image in batch.annotations) > 0.75 * len(batch)
 
 
-def test_stand_ins_are_due_three_times_even_for_a_site_that_misses_rounds():
+def test_pseudo_labels_are_due_three_times_even_for_a_site_that_misses_rounds():
     for rounds_taken, expected in [(range(1, 101), [31, 56, 81]), ([10, 40, 45, 99], [40, 99])]:
         found_in = [0]
         for number in rounds_taken:
-            found_in += [number] * stand_ins.is_due(found_in[-1], number, 100)
+            found_in += [number] * partial_labels.is_due(found_in[-1], number, 100)
         assert found_in[1:] == expected
 
 
@@ -77,10 +77,10 @@ def test_a_trained_model_gives_back_the_boxes_that_a_site_left_out(tmp_path):
     partial = Share(samples, []).labelling_only([0], 2)
     images = CachedImages(partial.train, small_models.IMAGE_SIZE)
 
-    rows = stand_ins.find(small_models.trained("yolov8n"), images, partial.unlabelled, 0.3)
+    rows = partial_labels.find(small_models.trained("yolov8n"), images, partial.unlabelled, 0.3)
 
     assert len(rows)
-    for truth, own in zip(samples, stand_ins.added(images, rows).samples, strict=True):
+    for truth, own in zip(samples, partial_labels.added(images, rows).samples, strict=True):
         order = np.argsort(truth.annotations.labels, kind="stable")
         assert own.annotations.labels.tolist() == truth.annotations.labels[order].tolist()
         boxes = (own.annotations.boxes_xyxy, truth.annotations.boxes_xyxy[order])

@@ -11,9 +11,10 @@ import pytest
 import feddet
 from feddet.config.loading import validate
 from feddet.data.scenes import generate
+from feddet.federation.build import declarations
 from feddet.v1 import federation_pb2 as pb
-from feddet_client.memory import Memory, Upload
-from feddet_client.sending import Sending
+from feddet_client.state.store import Upload
+from feddet_client.tasks.sending import Sender
 from tests.support.processes import TINY, Federation
 
 
@@ -41,16 +42,15 @@ def test_an_invited_site_uses_one_thread_while_another_program_holds_the_other_c
         assert "running on the CPU in " in federation.log("site")
 
 
-def test_an_invited_site_stores_even_a_masked_upload_that_is_cheap_to_repeat(monkeypatch):
-    monkeypatch.setattr("feddet_client.sending.Masking", Mock())
-    run, site = Mock(config=validate(TINY | {"privacy.secure_aggregation": True})), Mock()
-    memory = Mock(Memory)
-    upload = Upload(pb.UpdateHeader(train_seconds=0.1), b"", 0)
+def test_it_stores_even_a_cheap_masked_upload_which_it_might_not_make_again(tmp_path):
+    declared = declarations(validate(TINY | {"privacy.secure_aggregation": True}))
+    site = Mock(home=Mock(state=tmp_path), ledger=Mock(accountant=None))
+    task = pb.TrainTask(secure={"stage": "SECURE_STAGE_ADVERTISE_KEYS"})
 
     for invited in (False, True):
-        site.attendance.connection.membership.invited = invited
-        Sending(run, site, pb.TrainTask(), memory).keep(upload)
-        assert memory.keep_upload.called == invited
+        site.connection.membership.invited = invited
+        Sender(site, task, declared).store(Upload(pb.UpdateHeader(train_seconds=0.1), b"", 0))
+        assert site.store.save_upload.called == invited
 
 
 @pytest.mark.slow

@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 from feddet.detectors import threads
 from feddet.detectors.evaluation import evaluate
 from feddet.detectors.threads import ThreadPolicy, Usage, read_usage
-from feddet_client.memory import Memory
-from feddet_client.stepping import take_steps
+from feddet.v1.federation_pb2 import UpdateHeader
+from feddet_client.state.store import ClientState, StateStore
+from feddet_client.tasks.local_training import LocalTraining
 from tests.support.training import bench
 
 STEP_S, SLOWDOWN = 0.6, 35
@@ -109,7 +110,9 @@ def test_a_client_gives_up_its_threads_in_the_middle_of_a_round(machine, tmp_pat
 
     own.detector.network.register_forward_hook(under_load)
     with threads.following_load():
-        take_steps(own.trainer, own.job(), Mock(), Memory(tmp_path), len(own.images), Mock())
+        site, claims = Mock(store=StateStore(tmp_path)), UpdateHeader(examples=len(own.images))
+        training = LocalTraining(own.trainer, site, 1, own.batches, claims, ClientState(), Mock())
+        training.solve(own.job().problem)
 
     assert seen == [2, 1, 1]
 

@@ -24,16 +24,15 @@ from feddet.wire.addresses import Address
 from feddet.wire.certificates import Authority
 from feddet.wire.home import Home
 from feddet.wire.transport import allow_many_connections
-from feddet_aggregator import listeners, storage
-from feddet_aggregator.admin_service import AdminService
-from feddet_aggregator.canvass import roster_names
-from feddet_aggregator.enrolment_service import EnrolmentService
-from feddet_aggregator.federation_service import FederationService
-from feddet_aggregator.gate import Gate
-from feddet_aggregator.metrics import RunCollector
-from feddet_aggregator.rounds import Rounds
-from feddet_aggregator.scores import Scores
-from feddet_aggregator.state import RunState
+from feddet_aggregator.lifecycle import roster
+from feddet_aggregator.lifecycle.training import State
+from feddet_aggregator.monitoring.metrics import RunCollector
+from feddet_aggregator.rpc import listeners
+from feddet_aggregator.rpc.admin_service import AdminService
+from feddet_aggregator.rpc.authorization import Authorizer
+from feddet_aggregator.rpc.driver import Driver
+from feddet_aggregator.rpc.enrolment_service import EnrolmentService
+from feddet_aggregator.rpc.federation_service import FederationService
 
 log = logging.getLogger(__name__)
 
@@ -70,27 +69,24 @@ async def _serve(
     metrics: Address | None,
 ) -> None:
     database.check(connection)
-    state = RunState(directory, connection, workers)
-    storage.sweep_scratch(state)
-    gate, scores = Gate(state), Scores(state)
-    rounds = Rounds(state, scores)
-    storage.check_space(state)
-    await rounds.prepare()
+    driver = Driver(directory, connection, workers)
+    lifecycle, authorizer = driver.lifecycle, Authorizer(driver.lifecycle)
+    # The open round is back in place before any call is answered.
+    await driver.until(lambda: lifecycle.training.state != State.PREPARING)
 
     authority = Authority.from_pem(directory.authority.read_bytes())
     main, enrolment, address = listeners.bind(listen, authority.issue_server(), authority)
-    federation = FederationService(state, gate, authority, rounds, scores)
-    admin = AdminService(state, gate, authority, rounds, scores, address)
+    federation = FederationService(driver, authorizer, authority)
+    admin = AdminService(lifecycle, authorizer, authority, address)
+    enrolling = EnrolmentService(lifecycle.run, authorizer, authority)
     # The generated types do not cover handlers that write to their context.
     add_FederationServiceServicer_to_server(federation, main)  # type: ignore[arg-type]
     add_AdminServiceServicer_to_server(admin, main)  # type: ignore[arg-type]
-    add_EnrolmentServiceServicer_to_server(EnrolmentService(state, gate, authority), enrolment)  # type: ignore[arg-type]
-    collector = RunCollector(state, gate, rounds, scores)
+    add_EnrolmentServiceServicer_to_server(enrolling, enrolment)  # type: ignore[arg-type]
+    collector = RunCollector(lifecycle, authorizer)
     metrics = metrics and listeners.serve_metrics(metrics, collector)
 
-    # Started first, so that the open round is back in place before any call is answered.
-    watched = collector if metrics else None
-    work = asyncio.gather(_run_to_the_end(state, rounds, watched), scores.run())
+    work = asyncio.create_task(_run_to_the_end(driver, collector if metrics else None))
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
@@ -98,7 +94,7 @@ async def _serve(
     await listeners.start(enrolment, ["EnrolmentService"])
     _announce(directory, address, metrics)
 
-    endings: list[asyncio.Future[Any]] = [work, state.failure, asyncio.create_task(stop.wait())]
+    endings: list[asyncio.Future[Any]] = [work, asyncio.create_task(stop.wait())]
     try:
         done, _ = await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
         for ending in done:
@@ -122,21 +118,18 @@ def _announce(directory: RunDirectory, address: Address, metrics: Address | None
     print(json.dumps(ports), flush=True)
 
 
-async def _run_to_the_end(state: RunState, rounds: Rounds, collector: RunCollector | None) -> None:
+async def _run_to_the_end(driver: Driver, collector: RunCollector | None) -> None:
     """After the last score, stay until every member, and Prometheus, has heard of it."""
-    await rounds.run()
-    await storage.prune(state, [], rounds.counted)
-    storage.empty_spool(state)
-    finished_at = time.monotonic()
-    names = roster_names(state) + [Role.EVALUATOR] * (state.config.scoring.by == "evaluator")
-    state.presence.wake(member.name for member in state.members.all())
+    await driver.until(lambda: driver.lifecycle.is_finished)
+    run, finished_at = driver.lifecycle.run, time.monotonic()
+    names = roster.names(run) + [Role.EVALUATOR] * (run.config.scoring.by == "evaluator")
 
     def all_have_heard() -> bool:
-        present = set(names) - state.presence.absent(names)
-        attendees = (state.presence[name] for name in present)
+        present = set(names) - run.presence.absent(names)
+        sessions = (run.presence[name] for name in present)
         last_scrape = collector.last_scrape if collector else None
         scraped = last_scrape is None or last_scrape > finished_at
-        return scraped and all(attendee.said_goodbye for attendee in attendees)
+        return scraped and all(session.said_goodbye for session in sessions)
 
     with contextlib.suppress(TimeoutError):
-        await asyncio.wait_for(state.until(all_have_heard), _FAREWELL_S)
+        await asyncio.wait_for(driver.until(all_have_heard), _FAREWELL_S)

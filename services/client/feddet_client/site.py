@@ -6,12 +6,16 @@ from feddet.config.model import Config
 from feddet.data.cache import CachedImages
 from feddet.data.sample import Share
 from feddet.data.site_range import SiteRange
+from feddet.federation.build import declarations
+from feddet.federation.stage import Trait
 from feddet.tensors.schema import Tensors
 from feddet.v1 import federation_pb2 as pb
-from feddet.wire.attendance import Attendance
 from feddet.wire.connection import Connection
-from feddet_client.ledger import Ledger
-from feddet_client.self_labelling import SelfLabeller
+from feddet.wire.session import Session
+from feddet_client.labels.own_labels import OwnLabels
+from feddet_client.labels.self_labelling import SelfLabeller
+from feddet_client.state.ledger import Ledger
+from feddet_client.state.store import StateStore
 
 
 class Site:
@@ -23,30 +27,27 @@ class Site:
         news: threading.Event,
         device: str,
     ) -> None:
-        self.home, self.name = connection.home, connection.name
-        self.home.state.mkdir(exist_ok=True)
-        self.ledger = Ledger(self.home, config)
+        self.connection, self.home, self.name = connection, connection.home, connection.name
+        self.store, self.ledger = StateStore(self.home.state), Ledger(self.home, config)
         if connection.membership.invited and share.train and share.train[0].pixel_range:
             images = [sample.image for sample in (*share.train, *share.holdout)]
             share = share.with_pixel_range(SiteRange(self.home.root, config).of(images))
-        self.images = CachedImages(share.train, config.train.image_size)
-        self.labeller = (
-            SelfLabeller(self.home, self.name, share, self.images, config)
-            if share.labels_itself
-            else None
-        )
-        self.unlabelled = share.unlabelled
+        train = CachedImages(share.train, config.train.image_size)
         self.holdout = CachedImages(share.holdout, config.train.image_size)
-        class_boxes = share.class_boxes(config)
-        # A site with no box at all is there to teach what is background.
-        masks = config.strategy.mask_absent and any(class_boxes)
-        self.absent = [label for label, count in enumerate(class_boxes) if masks and not count]
-        # The counts say something of a site, so they are disclosed only where they are needed.
         examples, boxes = share.disclosed(config)
-        hello = pb.Hello(examples=examples, class_boxes=boxes if config.needs_class_counts else [])
-        hello.device = device
-        self.attendance = Attendance(connection, hello, news)
+        # A site with no box at all is there to teach what is background, so it masks nothing.
+        counts = (boxes or share.class_boxes(config)) if config.strategy.mask_absent else []
+        masked = [label for label, count in enumerate(counts) if any(counts) and not count]
+        self.labels = (
+            SelfLabeller(self.home, self.name, share, train, config)
+            if share.labels_itself
+            else OwnLabels(self.name, train, share.unlabelled, masked)
+        )
+        # The counts say something of a site, so they are disclosed only where they are needed.
+        boxes = boxes if declarations(config).has(Trait.CLASS_COUNTS) else []
+        hello = pb.Hello(examples=examples, class_boxes=boxes, device=device)
+        self.session = Session(connection, hello, news)
 
     def pull(self, artifact: pb.Artifact.ValueType, round_number: int) -> Tensors:
         request = pb.PullRequest(artifact=artifact, round=round_number)
-        return self.attendance.connection.pull(request, self.attendance.is_current)
+        return self.connection.pull(request, self.session.is_current)

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from feddet.cli import data, evaluate, report, runs, score, services, sites, sweep, use
+from feddet.cli import data, evaluate, models, report, runs, score, services, sites, sweep
 from feddet.config.ultralytics_names import OUR_NAMES
 from feddet.errors import ERROR_PREFIX, FeddetError
 from feddet.machine import share_cores
@@ -27,8 +27,8 @@ for command in (
     sweep.sweep,
     evaluate.evaluate,
     report.report,
-    use.predict,
-    use.export,
+    models.predict,
+    models.export,
     score.score,
     sites.invite,
     sites.join,

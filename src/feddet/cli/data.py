@@ -43,7 +43,7 @@ def inspect(
     as_json: AsJson = False,
 ) -> None:
     """Count images and boxes, and list the problems. Exits with 1 if any would stop training."""
-    from feddet.config.model import USUAL_IMAGE_SIZE
+    from feddet.config.training import USUAL_IMAGE_SIZE
     from feddet.data import inspection
 
     size = image_size or USUAL_IMAGE_SIZE

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
+from feddet.cli.models import Round, Run
 from feddet.cli.options import AsJson, Device, DeviceChoice
-from feddet.cli.use import Round, Run
 
 
 def evaluate(
@@ -25,9 +25,9 @@ def evaluate(
     from rich.console import Console
     from rich.text import Text
 
+    from feddet.inference.evaluation import evaluation_of
     from feddet.logs import printable
     from feddet.report.tables import score_table
-    from feddet.use.evaluation import evaluation_of
 
     result = evaluation_of(run, data, split, round_number, device or DeviceChoice.AUTO)
     if as_json:

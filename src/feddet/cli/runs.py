@@ -58,12 +58,12 @@ def run(
 ) -> None:
     """Train a whole federation on this machine, or continue one."""
     from feddet.config.loading import parse_assignments
-    from feddet.launch import verbs
+    from feddet.launch import api
     from feddet.launch.request import output_of
 
     directory = output_of(config, out, data)
     with stoppable("run"):
-        verbs.run(
+        api.run(
             config,
             directory.root,
             data=data,
@@ -95,9 +95,9 @@ def init(
 ) -> None:
     """Make a run directory, for services that you start yourself."""
     from feddet.config.loading import parse_assignments
-    from feddet.launch import verbs
+    from feddet.launch import api
 
-    root = verbs.init(
+    root = api.init(
         config,
         out,
         data=data,

@@ -48,8 +48,8 @@ def client(
 ) -> None:
     """Train local partitions. Replicas share them out."""
     become("client")
-    from feddet_client.host import serve
-    from feddet_client.options import Options
+    from feddet_client.hosting.host import serve
+    from feddet_client.hosting.options import Options
 
     serve(folder, Options(aggregator, data, device))
 

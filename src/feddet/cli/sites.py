@@ -89,9 +89,9 @@ def join(
     The site remembers its choices, so a restart needs only the token and any --state.
     """
     become("client")
-    from feddet_client.enrolment import enrol
-    from feddet_client.host import serve
-    from feddet_client.options import Options
+    from feddet_client.hosting.enrolment import enrol
+    from feddet_client.hosting.host import serve
+    from feddet_client.hosting.options import Options
 
     if malformed := [pair for pair in rename or () if "=" not in pair]:
         raise FeddetError(f"--rename {malformed[0]}: expected THEIRS=OURS")

@@ -35,13 +35,13 @@ def sweep(
 ) -> None:
     """Train and compare variants of a config over several seeds, or continue doing so."""
     from feddet.config.loading import parse_assignments
-    from feddet.sweeps import verbs
+    from feddet.sweeps import api
     from feddet.sweeps.outcome import RunsFailed
 
     settings = parse_assignments(assignments or ())
     try:
         with stoppable("sweep"):
-            results = verbs.sweep(file, out, data=data, set=settings, jobs=jobs, ray=ray)
+            results = api.sweep(file, out, data=data, set=settings, jobs=jobs, ray=ray)
     except RunsFailed as error:
         _print(error.results, as_json=as_json)
         raise

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from feddet.config.conflicts import require_workable
 from feddet.config.loading import Settings, settings_of, validate
 from feddet.config.model import Config
 from feddet.config.unused import without_unused
 from feddet.errors import FeddetError
+from feddet.federation.build import require_workable
 
 # Keys that setting up a run fills in, and the value that leaves each of them open.
 _OPEN = {

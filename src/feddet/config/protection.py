@@ -4,14 +4,11 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from feddet.config.section import Count, Fraction, Positive, Section
-
-FEWEST_IN_A_SECURE_SUM = 3  # of two, each client could subtract its own
-MOST_IN_A_SECURE_SUM = 200  # opening the secrets takes a time that grows with the cube
+from feddet.config.section import Count, Fraction, Positive, RuleName, Section
 
 
 class DefenceConfig(Section):
-    rule: Literal["none", "clip", "median", "trimmed-mean", "multi-krum"] = "none"
+    rule: RuleName = "none"
     """How updates combine, so that a few bad ones cannot take over. A rule weighs all alike."""
     faulty: Count = 1
     """How many bad clients in a round the rule is to withstand."""
@@ -20,15 +17,6 @@ class DefenceConfig(Section):
     client's own model, and the aggregator each client's class counts."""
     tolerance: Fraction = 0.1
     """How far below its best so far the gate lets mAP50 fall."""
-
-    @property
-    def is_on(self) -> bool:
-        return self.gate or self.rule != "none"
-
-    @property
-    def fewest(self) -> int:
-        """The clients that the rule needs: an honest majority, and for Krum two more."""
-        return {"none": 1, "multi-krum": 2 * self.faulty + 3}.get(self.rule, 2 * self.faulty + 1)
 
     def described(self) -> list[str]:
         parts = [f"{self.rule}, for {self.faulty} faulty"] if self.rule != "none" else []
@@ -74,14 +62,6 @@ class PrivacyConfig(Section):
     @property
     def is_secure(self) -> bool:
         return self.is_per_client if self.secure_aggregation is None else self.secure_aggregation
-
-    @property
-    def is_on(self) -> bool:
-        return self.is_secure or self.is_differential
-
-    @property
-    def fewest(self) -> int:
-        return FEWEST_IN_A_SECURE_SUM if self.is_secure else 1
 
     @property
     def sigma(self) -> float:

@@ -1,13 +1,25 @@
 """What the sections of a config are made of."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
+
+from feddet.federation import registry
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
+
+if TYPE_CHECKING:
+    StrategyName = str
+    CodecName = str
+    RuleName = str
+    ServerOptimizerName = str
+else:
+    StrategyName = Literal["auto", *registry.STRATEGIES]
+    CodecName, RuleName = Literal[*registry.CODECS], Literal[*registry.RULES]
+    ServerOptimizerName = Literal[*registry.SERVER_OPTIMIZERS]
 
 
 class Section(BaseModel):

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from feddet.config.loading import FIELDS, settings_of, validate
 from feddet.config.model import Config
+from feddet.federation.registry import RULES
 
 
 class Need(NamedTuple):
@@ -27,7 +28,7 @@ _NEEDS = [
     _when("partition.alpha", "partition.scheme", "dirichlet", "quantity"),
     _when("partition.pattern", "partition.scheme", "group"),
     _when("participation.fraction", "participation.selection", "random", "loss", "coverage"),
-    _when("defence.faulty", "defence.rule", "clip", "median", "trimmed-mean", "multi-krum"),
+    _when("defence.faulty", "defence.rule", *(rule for rule in RULES if rule != "none")),
     _when("privacy.sample_rate", "privacy.unit", "image"),
     _when("scoring.backlog", "scoring.by", "auto", "evaluator"),
     _when("train.keep_moments", "strategy.name", "auto", "fedavg", "fedprox", "scaffold"),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 
-from feddet.config.model import USUAL_IMAGE_SIZE
+from feddet.config.training import USUAL_IMAGE_SIZE
 from feddet.data.classes import ClassMap
 from feddet.data.dataset import Dataset
 from feddet.data.images import UnreadableImageError, read_pixels

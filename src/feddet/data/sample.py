@@ -11,6 +11,8 @@ from feddet.config.model import Config
 from feddet.data.classes import ClassMap
 from feddet.data.dataset import Dataset, Record
 from feddet.data.pixel_range import PixelRange
+from feddet.federation.build import declarations
+from feddet.federation.stage import Trait
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +75,8 @@ class Share:
 
     def disclosed(self, config: Config) -> tuple[int, list[int]]:
         """The most that the aggregator is ever told: its images, and its boxes by class."""
-        return (1, []) if config.privacy.is_differential else (self.size, self.class_boxes(config))
+        is_allowed = declarations(config).allows(Trait.IMAGE_COUNTS)
+        return (self.size, self.class_boxes(config)) if is_allowed else (1, [])
 
 
 def _without(sample: Sample, classes: list[int]) -> Sample:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from feddet.config.model import LARGEST_IMAGE_SIZE
+from feddet.config.training import LARGEST_IMAGE_SIZE
 from feddet.data.fitting import padded
 from feddet.data.problems import listed
 from feddet.data.sample import Sample

@@ -12,6 +12,8 @@ from feddet.data.dataset import Dataset
 from feddet.data.images import UnreadableImageError, is_deep, read_pixels
 from feddet.data.pixel_range import Extent, PixelRange
 from feddet.errors import FeddetError
+from feddet.federation.build import declarations
+from feddet.federation.stage import Trait
 from feddet.runs.directory import RunDirectory
 
 TO_MEASURE = 64  # images
@@ -49,7 +51,7 @@ def recorded_range(run: Path) -> PixelRange | None:
 
 def require_measurable(images: Iterable[Path], config: Config) -> None:
     """A measured range would depend on every image, and no noise would cover it."""
-    if config.privacy.is_differential and not config.data.pixel_range:
+    if not declarations(config).allows(Trait.IMAGE_COUNTS) and not config.data.pixel_range:
         for path in filter(is_deep, images):
             raise FeddetError(
                 f"{path} has more than 8 bits, and under differential privacy no range may be "

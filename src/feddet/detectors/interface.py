@@ -1,7 +1,6 @@
 """What training and scoring need of a detector."""
 
 import copy
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,8 +14,6 @@ from torch import Tensor, nn
 from feddet.config.architecture import Architecture
 from feddet.detectors.selection import MAX_DETECTIONS, select
 from feddet.errors import FeddetError
-
-_CLASS_LAYER = re.compile("class_labels_classifier|class_embed|score_head")  # in every DETR
 
 
 @dataclass(frozen=True)
@@ -89,11 +86,7 @@ class Detector(ABC):
         Classes are the last axis of a linear layer's output, and the second of any other's. With
         no such layer, no class can be left out of the loss.
         """
-        return [
-            layer
-            for name, layer in self.network.named_modules()
-            if isinstance(layer, nn.Linear) and _CLASS_LAYER.search(name)
-        ]
+        return []
 
     def deployed(self) -> Self:
         """A copy that only predicts, as the family's own library would: fused, for instance."""

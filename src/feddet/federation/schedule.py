@@ -1,43 +1,13 @@
 """How much a client trains in a round, and how fast. One schedule spans the whole run."""
 
 import math
-from collections.abc import Container
-from typing import NamedTuple
 
-from feddet.config.model import Config, TrainConfig
-from feddet.federation import muon
-from feddet.tensors.schema import Schema
-
-ADAM_BETA2, ADAM_EPSILON = 0.999, 1e-8
-
-
-class Rule(NamedTuple):
-    """How one parameter is stepped."""
-
-    optimizer: str
-    lr_factor: float
-    decays: bool
-
-
-def rule_of(name: str, schema: Schema, hidden_kernels: Container[str], train: TrainConfig) -> Rule:
-    spec = schema.root[name]
-    factor = train.backbone_lr_factor if spec.backbone else 1.0
-    if train.optimizer == "muon" and name in hidden_kernels:
-        return Rule("muon", factor * muon.LR_FACTOR, decays=True)
-    return Rule("sgd" if train.optimizer == "sgd" else "adamw", factor, len(spec.shape) > 1)
+from feddet.config.model import Config
+from feddet.config.training import TrainConfig
 
 
 def steps_per_round(examples: int, train: TrainConfig) -> int:
     return train.steps or math.ceil(train.epochs * examples / train.images_per_step)
-
-
-def images_per_step(examples: int, config: Config) -> int:
-    """Under FedSGD a large client takes several batches, or it would fall short of the epochs."""
-    usual = config.train.images_per_step
-    if config.strategy.name != "fedsgd" or not config.epochs:
-        return usual
-    needed = config.epochs * examples / (config.rounds * config.participation.share)
-    return usual * max(1, round(needed / usual))
 
 
 def learning_rate(progress: float, train: TrainConfig) -> float:

@@ -8,6 +8,12 @@ import numpy as np
 
 from feddet import seeds
 from feddet.config.model import ParticipationConfig
+from feddet.federation.stage import Trait
+
+NEEDS_OF_SELECTION = {
+    "loss": {Trait.LOSSES: "selection by loss needs each client's"},
+    "coverage": {Trait.CLASS_COUNTS: "selection by coverage needs each client's boxes by class"},
+}
 
 
 @dataclass(frozen=True)
@@ -37,7 +43,8 @@ def select(
 
 
 def cohort_size(clients: int, config: ParticipationConfig, fewest: int) -> int:
-    return max(round(config.share * clients), config.quorum or 1, fewest)
+    """`fewest` includes any quorum."""
+    return max(round(config.share * clients), fewest)
 
 
 def _at_random(pool: list[Candidate], count: int, rng: np.random.Generator) -> list[Candidate]:

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from feddet.config.loading import Settings, settings_of, validate
-from feddet.config.model import USUAL_BATCH_SIZE, Config
+from feddet.config.model import Config
+from feddet.config.training import USUAL_BATCH_SIZE
 from feddet.config.unused import without_unused
 from feddet.data.plan import plan_data
 from feddet.errors import FeddetError

@@ -5,13 +5,15 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from feddet.config.conflicts import require_workable
 from feddet.config.loading import Settings, settings_of, validate
-from feddet.config.model import USUAL_BATCH_SIZE, USUAL_MOSAIC, Config
+from feddet.config.model import Config
+from feddet.config.training import USUAL_BATCH_SIZE, USUAL_MOSAIC
 from feddet.data.fitting import padded
 from feddet.data.plan import DataPlan
 from feddet.data.sample import Share
 from feddet.errors import FeddetError
+from feddet.federation import build
+from feddet.federation.selection import cohort_size
 
 # FedSGD's bytes grow with its rounds, and its accuracy hardly does past this many.
 FEDSGD_ROUNDS = 600
@@ -38,7 +40,7 @@ def settled(config: Config, plan: DataPlan) -> Config:
     in_turn = _members, _strategy, _step, _rounds, _batchnorm, _scoring, _augmentation, _noise
     for choose in in_turn:
         config = validate(settings_of(config) | choose(config, plan))
-        require_workable(config)
+        build.require_workable(config)
     return config
 
 
@@ -59,7 +61,7 @@ def _strategy(config: Config, plan: DataPlan) -> Settings:
         config.train.steps
         or config.train.epochs > 1
         or config.train.time_budget_s
-        or config.strategy.server_momentum
+        or config.strategy.steps_at_the_server
         or config.scoring.clients
         or config.transfer.preset != "exact"
         or config.defence.gate  # one step's harm is lost in the noise of a score
@@ -147,15 +149,19 @@ def _augmentation(config: Config, plan: DataPlan) -> Settings:
 
 
 def _noise(config: Config, plan: DataPlan) -> Settings:
-    if not config.privacy.is_differential:
+    if not (accountant := build.accountant(config)):
         return {}
-    from feddet.privacy import accounting  # which imports torch
-
     if config.privacy.noise_multiplier is None:
-        return {"privacy.noise_multiplier": accounting.least_noise(config)}
-    if not accounting.can_afford(1, config):
+        # With invited sites to come, their number is known only to be at least this.
+        clients = max(config.partition.clients or 0, config.participation.min_clients)
+        cohort = cohort_size(
+            clients, config.participation, build.declarations(config).fewest_clients
+        )
+        releases = math.ceil(config.rounds * min(clients, cohort) / clients)
+        return {"privacy.noise_multiplier": accountant.least_noise(releases)}
+    if not accountant.can_afford(1):
         raise FeddetError(
-            f"one round would cost an epsilon of {accounting.epsilon_of(1, config):.3g}: raise "
+            f"one round would cost an epsilon of {accountant.epsilon_of(1):.3g}: raise "
             "privacy.epsilon, or leave out privacy.noise_multiplier"
         )
     return {}

@@ -14,6 +14,8 @@ from feddet.detectors.interface import Detector, Targets
 from feddet.detectors.state import batchnorms, read_state, schema_of
 from feddet.detectors.stored import load_detector
 from feddet.errors import FeddetError
+from feddet.federation.build import declarations
+from feddet.federation.stage import Trait
 from feddet.runs.directory import RunDirectory
 from feddet.tensors.schema import Kind, Schema, Tensors
 
@@ -27,7 +29,7 @@ def first_model(config: Config, classes: list[str]) -> tuple[Architecture, Schem
         detector = _from_another_run(config, classes) or registry.create(
             model.name, model.weights, classes, image_size
         )
-        if config.privacy.is_differential and model.weights == "none":
+        if model.weights == "none" and not declarations(config).allows(Trait.BATCHNORM_STATISTICS):
             _calibrate(detector, image_size)
     schema = schema_of(detector, model.freeze)
     architecture = detector.architecture.model_copy(update={"image_size": image_size})

@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from feddet.config.conflicts import conflicts, require_workable
 from feddet.config.loading import (
     Settings,
     flatten,
@@ -19,6 +18,7 @@ from feddet.config.model import Config
 from feddet.config.unused import unused
 from feddet.detectors.registry import training_defaults
 from feddet.errors import FeddetError
+from feddet.federation.build import declarations, require_workable
 from feddet.launch.choices import FEDSGD_ROUNDS
 from feddet.runs.directory import RunDirectory
 
@@ -59,10 +59,10 @@ def requested_config(
         has_only_sites = str(changes.get("partition.clients")) == "0"
         has_own_data = changes.get("data.path") or changes.get("data.validation") or has_only_sites
         settings, is_recipe = {} if has_own_data else read_settings("demo"), True
-    for conflict in conflicts(validate(laid_over(settings, changes))) if is_recipe else ():
-        if conflict.key in settings.keys() - changes.keys():
-            del settings[conflict.key]
-            say(f"note: the recipe's {conflict.key} is switched off, since {conflict}")
+    for refusal in declarations(validate(laid_over(settings, changes))).refusals():
+        if is_recipe and refusal.key in settings.keys() - changes.keys():
+            del settings[refusal.key]
+            say(f"note: the recipe's {refusal.key} is switched off, since {refusal}")
     require_workable(config := _over_defaults(laid_over(settings, changes)))
     return config
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from feddet.config.model import Config
 from feddet.data.plan import DataPlan
+from feddet.federation.build import dp_sgd
 from feddet.machine import cores
 
 
@@ -17,8 +18,8 @@ def summary_of(plan: DataPlan) -> str:
 def method_of(config: Config) -> Iterator[str]:
     train = config.train
     parts = [f"{config.strategy.name}, {config.rounds:,} rounds", f"batch {train.images_per_step}"]
-    if config.privacy.is_per_image:
-        parts[-1] = f"batches of {100 * config.privacy.sample_rate:g}% of a site's images"
+    if private := dp_sgd(config):
+        parts[-1] = f"batches of {100 * private.sample_rate:g}% of a site's images"
     if config.strategy.mask_absent:
         parts.append("absent classes masked")
     if train.augment.crop:

@@ -19,10 +19,10 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
-from feddet.config.protection import FEWEST_IN_A_SECURE_SUM
 from feddet.privacy.randomness import Words, add_mask
 from feddet.v1 import privacy_pb2 as pb
 
+FEWEST_CLIENTS = 3  # of two, each client could subtract its own
 SEED_BYTES = 16  # what Shamir's field holds, and the strength of X25519
 _NONCE_BYTES = 12
 SEALED_BYTES = _NONCE_BYTES + 2 * SEED_BYTES + 16
@@ -50,6 +50,8 @@ class Participant:
 
     def sealed_shares(self, task: pb.SecureTask) -> pb.Shares:
         self._check(task, task.keys)
+        if not are_sound(task.keys.values()):  # later, `_agreed` tries each key as it is used
+            raise Breach("a key is unusable")
         names, sealed = sorted(task.keys), {}
         own, masking = (
             Shamir.split(task.threshold, len(names), seed, ssss=False)
@@ -85,14 +87,16 @@ class Participant:
 
     def _check(self, task: pb.SecureTask, members: Iterable[str]) -> None:
         members = set(members)
-        if not FEWEST_IN_A_SECURE_SUM <= task.threshold <= len(members):
+        if not FEWEST_CLIENTS <= task.threshold <= len(members):
             raise Breach(f"{len(members)} clients, with a threshold of {task.threshold}")
         if self._name not in members or not members <= set(task.keys):
             raise Breach("this client is not among the rest, or one of them has no keys")
         if task.keys[self._name] != self.keys():
             raise Breach("the keys under this client's name are not its own")
-        if not are_sound(task.keys.values()):
-            raise Breach("a key is unusable, or stands twice")
+        if len({k for p in task.keys.values() for k in (p.sealing, p.masking)}) < 2 * len(
+            task.keys
+        ):
+            raise Breach("a key stands twice")
 
     def _cipher(self, task: pb.SecureTask, other: str) -> AESGCM:
         return AESGCM(_agreed(self._sealing, task.keys[other].sealing, b"sealing"))
@@ -156,4 +160,7 @@ def _public(key: X25519PrivateKey) -> bytes:
 
 
 def _agreed(own: X25519PrivateKey, theirs: bytes, purpose: bytes) -> bytes:
-    return _derived(own.exchange(X25519PublicKey.from_public_bytes(theirs)), purpose)
+    try:
+        return _derived(own.exchange(X25519PublicKey.from_public_bytes(theirs)), purpose)
+    except ValueError:
+        raise Breach("a key is unusable") from None

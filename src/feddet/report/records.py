@@ -13,7 +13,7 @@ from feddet.runs.budgets import Budgets
 from feddet.runs.caveats import caveats
 from feddet.runs.checkpoints import default_round
 from feddet.runs.directory import RunDirectory
-from feddet.runs.history import Cost, History, UpdateRecord
+from feddet.runs.history import Cost, History, UpdateRecord, verdicts
 from feddet.runs.manifest import Manifest
 from feddet.runs.members import Member, Members, Role
 from feddet.runs.results import ALONE_PREFIX, BASELINES_FOLDER, CENTRALIZED
@@ -49,6 +49,7 @@ class Run:
     evaluations: list[evaluations.Evaluation]
     scene_png: bytes | None
     epsilon: dict[str, float]  # spent, by client
+    is_finished: bool
     rounds: list[Round] = field(default_factory=list)  # from round 0, each at its own number
     # Each of these is a round's number and all its scores.
     chosen: tuple[int, RoundScores] | None = None  # the one whose model is used
@@ -79,11 +80,6 @@ class Run:
     def rolled_back(self) -> list[int]:
         """The rounds in which no update counted."""
         return [each.number for each in self.rounds if 0 < len(each.left_out) == each.clients]
-
-    @property
-    def is_finished(self) -> bool:
-        last = self.rounds[-1]
-        return last.number == self.manifest.config.rounds and last.score is not None
 
     @property
     def baselines(self) -> "dict[str, Run]":
@@ -129,8 +125,16 @@ def _read(directory: RunDirectory, name: str) -> Run:
     with database.connect(directory) as connection:
         history = History(connection)
         clients = [member for member in Members(connection).all() if member.role == Role.CLIENT]
-        epsilon = {c: budget.epsilon for c, budget in Budgets(connection, manifest.config).items()}
-        run = Run(name, manifest, clients, evaluations.stored(directory), scene, epsilon)
+        epsilon = Budgets(connection, manifest.config).spent()
+        run = Run(
+            name,
+            manifest,
+            clients,
+            evaluations.stored(directory),
+            scene,
+            epsilon,
+            history.is_finished(manifest.config.rounds),
+        )
         # First, since a run that is under way may score more meanwhile.
         default, run.best_round = default_round(directory, history), history.best() or None
         run.caveats = caveats(history)
@@ -152,8 +156,7 @@ def _read(directory: RunDirectory, name: str) -> Run:
                     client_models=_means(own_models(scores)) if scores else {},
                     sites=_means(scores.sites) if scores else {},
                     absent=scores.absent if scores else [],
-                    left_out=[each.client for each in updates if each.verdict],
-                    blamed=[each.client for each in updates if each.verdict == "blamed"],
+                    **verdicts(updates),
                 )
             )
             if scores and number == default:

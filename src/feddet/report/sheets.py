@@ -6,6 +6,8 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 
+from feddet.federation.build import declarations
+from feddet.federation.stage import Trait
 from feddet.logs import printable
 from feddet.report.comparison import Model, compared_models, detailed_models
 from feddet.report.groups import Group
@@ -92,7 +94,10 @@ def _confusion(run: Run) -> Iterator[Row]:
 
 
 def _clients(run: Run) -> Iterator[Row]:
-    blamed, is_withheld = run.blamed, run.manifest.config.privacy.is_differential
+    blamed, is_withheld = (
+        run.blamed,
+        not declarations(run.manifest.config).allows(Trait.IMAGE_COUNTS),
+    )
     for client in run.clients:
         images, named = None if is_withheld else client.examples, blamed.get(client.name, ())
         counts: list[Row] = list(zip(run.manifest.classes, client.class_boxes, strict=False))

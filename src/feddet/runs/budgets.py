@@ -4,6 +4,7 @@ import sqlite3
 from dataclasses import astuple, dataclass
 
 from feddet.config.model import Config
+from feddet.federation import build
 
 
 @dataclass(frozen=True)
@@ -22,12 +23,15 @@ class Budgets(dict[str, Budget]):
 
     def __init__(self, connection: sqlite3.Connection, config: Config) -> None:
         self._db = connection
-        if config.privacy.is_differential:
+        if build.accountant(config):
             rows = connection.execute("SELECT * FROM budgets ORDER BY client")
             super().__init__((client, Budget(*rest)) for client, *rest in rows)
 
     def __missing__(self, client: str) -> Budget:
         return Budget()
+
+    def spent(self) -> dict[str, float]:
+        return {client: budget.epsilon for client, budget in self.items()}
 
     def record(self, client: str, budget: Budget) -> None:
         with self._db:

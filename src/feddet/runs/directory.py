@@ -86,8 +86,8 @@ class RunDirectory:
     def checkpoint(self, round_number: int) -> Path:
         return self.checkpoints / f"round-{round_number:04}.safetensors"
 
-    def carried(self, round_number: int) -> Path:
-        """The server optimizer's moments after that round, and what a lossy preset still owes."""
+    def server_state(self, round_number: int) -> Path:
+        """The stages' state after that round, such as moments and error-feedback residuals."""
         return self.checkpoints / f"round-{round_number:04}.carried"
 
     def step(self, round_number: int) -> Path:

@@ -1,7 +1,7 @@
 """The rounds so far: their updates, costs and scores."""
 
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Literal, TypeVar
 
@@ -27,6 +27,14 @@ class UpdateRecord(BaseModel):
     weight: float = 1.0  # by which its share of the mean is multiplied
     # Why it was left out: for harm that the gate put down to it, or with no blame.
     verdict: Literal["blamed", "rolled_back"] | None = None
+
+
+def verdicts(updates: Collection[UpdateRecord]) -> dict[str, list[str]]:
+    """The clients whose updates were rolled back, and those of them that did harm."""
+    return {
+        "left_out": [update.client for update in updates if update.verdict],
+        "blamed": [update.client for update in updates if update.verdict == "blamed"],
+    }
 
 
 @dataclass
@@ -64,7 +72,7 @@ class History:
         row = self._db.execute("SELECT sha256 FROM rounds WHERE number = ?", (number,)).fetchone()
         return row[0] if row else None
 
-    def carried_sha256(self, number: int) -> str | None:
+    def state_sha256(self, number: int) -> str | None:
         query = "SELECT carried_sha256 FROM rounds WHERE number = ?"
         row = self._db.execute(query, (number,)).fetchone()
         return row[0] if row else None
@@ -124,7 +132,7 @@ class History:
         number: int,
         sha256: str,
         cost: Cost,
-        carried: str | None = None,
+        state_sha256: str | None = None,
         left_out: Iterable[UpdateRecord] = (),
     ) -> None:
         with self._db:
@@ -132,7 +140,7 @@ class History:
                 "UPDATE updates SET record = ? WHERE round = ? AND client = ?",
                 [(record.model_dump_json(), number, record.client) for record in left_out],
             )
-            self._write_round(number, sha256, cost, carried)
+            self._write_round(number, sha256, cost, state_sha256)
 
     def add_scores(self, number: int, scores: RoundScores) -> None:
         """The rounds that keep a rank are always scores of the same images."""
@@ -171,11 +179,11 @@ class History:
         return int(row[0]) if row else None
 
     def _write_round(
-        self, number: int, sha256: str | None, cost: Cost, carried: str | None = None
+        self, number: int, sha256: str | None, cost: Cost, state_sha256: str | None = None
     ) -> None:
         self._db.execute(
             "INSERT OR REPLACE INTO rounds VALUES (?, ?, ?, ?, ?, NULL, NULL, ?)",
-            (number, sha256, cost.seconds, cost.bytes_up, cost.bytes_down, carried),
+            (number, sha256, cost.seconds, cost.bytes_up, cost.bytes_down, state_sha256),
         )
 
     def _last(self, column: str) -> int | None:

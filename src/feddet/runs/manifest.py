@@ -22,10 +22,6 @@ class RunDescription(BaseModel):
     def classes(self) -> list[str]:
         return self.architecture.classes
 
-    @property
-    def has_variates(self) -> bool:
-        return self.config.strategy.name == "scaffold"
-
 
 class Extension(BaseModel):
     """The run as it was when it was made longer."""
@@ -41,7 +37,7 @@ class Manifest(RunDescription):
     versions: dict[str, str]
     extensions: list[Extension] = []
 
-    def config_at(self, round_number: int) -> Config:
-        """The config under which a committed round was trained."""
+    def length_at(self, round_number: int) -> int:
+        """How many rounds the run was to have when that round was trained."""
         lengths = (each.rounds for each in self.extensions if round_number <= each.committed)
-        return self.config.with_rounds(next(lengths, self.config.rounds))
+        return next(lengths, self.config.rounds)

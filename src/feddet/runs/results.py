@@ -10,7 +10,7 @@ from feddet.runs.budgets import Budgets
 from feddet.runs.caveats import caveats
 from feddet.runs.checkpoints import default_round
 from feddet.runs.directory import RunDirectory
-from feddet.runs.history import History
+from feddet.runs.history import History, verdicts
 from feddet.scoring.score import USUAL_CONFIDENCE, BriefScore, Score
 
 BASELINES_FOLDER = "baselines"
@@ -78,7 +78,7 @@ def results(run: str | os.PathLike[str]) -> Results:
             caveats=caveats(history),
             initial=initial.global_model if initial else None,
             rounds=[_round_result(history, number) for number in range(1, committed + 1)],
-            epsilon={c: b.epsilon for c, b in Budgets(connection, manifest.config).items()},
+            epsilon=Budgets(connection, manifest.config).spent(),
             baselines=_baselines(directory.root / BASELINES_FOLDER),
         )
 
@@ -112,6 +112,5 @@ def _round_result(history: History, number: int) -> RoundResult:
         local=scores.client_models if scores else {},
         sites=scores.sites if scores else {},
         absent=scores.absent if scores else [],
-        left_out=[client for client, update in updates.items() if update.verdict],
-        blamed=[client for client, update in updates.items() if update.verdict == "blamed"],
+        **verdicts(updates.values()),
     )

@@ -6,13 +6,13 @@ from feddet.config.architecture import Architecture
 from feddet.config.model import Config
 from feddet.data.plan import DataPlan
 from feddet.data.splits import canonical
+from feddet.inference.evaluation import evaluate
+from feddet.inference.evaluation_data import choose_images
 from feddet.runs import evaluations
 from feddet.runs.directory import RunDirectory
 from feddet.runs.manifest import Manifest
 from feddet.runs.results import results
 from feddet.scoring.score import Score
-from feddet.use.evaluation import evaluate
-from feddet.use.subject import choose_subject
 
 
 def require_split(split: str, config: Config, plan: DataPlan) -> None:
@@ -23,7 +23,7 @@ def require_split(split: str, config: Config, plan: DataPlan) -> None:
         architecture=Architecture.model_construct(classes=plan.classes),  # type: ignore[call-arg]
         data_sha256=plan.sha256(),
     )
-    choose_subject(future, None, split)
+    choose_images(future, None, split)
 
 
 def score_on(split: str, run: Path) -> Score:

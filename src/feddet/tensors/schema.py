@@ -39,6 +39,19 @@ class Schema(RootModel[dict[str, TensorSpec]]):
         """The tensors of a checkpoint and of a delta."""
         return self.shapes(Kind.PARAMETER, Kind.BUFFER, Kind.VARIANCE)
 
+    def sizes(self, *kinds: Kind, at_least: int = 0) -> dict[str, int]:
+        sizes = {name: math.prod(shape) for name, shape in self.shapes(*kinds).items()}
+        return {name: size for name, size in sizes.items() if size >= at_least}
+
+    def moved(self, weights: Tensors, step: TensorStream) -> Tensors:
+        """The tensors that `step` names, after it. Both ends of a link get the same bytes."""
+        result = {}
+        for name, change in step:
+            result[name] = array = np.asarray(weights[name] + change)
+            if self.root[name].kind == Kind.VARIANCE:
+                np.maximum(array, 0, out=array)  # a mean of zeros can round to just under zero
+        return result
+
     def hidden_kernels(self) -> set[str]:
         """The convolutions that feed a normalization, and so have no bias. Not depthwise ones."""
         return {

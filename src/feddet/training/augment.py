@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from feddet.boxes import Annotations, Floats, Ints, Pixels
-from feddet.config.model import AugmentConfig
+from feddet.config.training import AugmentConfig
 from feddet.data.cache import CachedImages
 from feddet.data.fitting import PAD_GREY
 

@@ -16,7 +16,9 @@ from feddet.config.model import Config
 from feddet.data.cache import CachedImages
 from feddet.data.fitting import padded
 from feddet.detectors.interface import Targets
-from feddet.federation.schedule import images_per_step, steps_per_round
+from feddet.federation.build import declarations
+from feddet.federation.schedule import steps_per_round
+from feddet.federation.stage import Trait
 from feddet.training.augment import Augmenter, recolour
 
 
@@ -46,6 +48,15 @@ class Batch:
             )
         )
         return recolour(pixels, colour_maps), Targets(image_index, labels, boxes_xyxy)
+
+
+def images_per_step(examples: int, config: Config) -> int:
+    """In a round of one step a large client takes several batches, to get through its epochs."""
+    usual = config.train.images_per_step
+    if not config.epochs or not declarations(config).has(Trait.ONE_STEP):
+        return usual
+    needed = config.epochs * examples / (config.rounds * config.participation.share)
+    return usual * max(1, round(needed / usual))
 
 
 class Batches:

@@ -13,9 +13,9 @@ import torch
 from torch import Tensor
 
 from feddet.config.model import Config
-from feddet.config.protection import PrivacyConfig
 from feddet.data.cache import CachedImages
 from feddet.privacy import randomness
+from feddet.privacy.guarantees import DpSgd
 from feddet.training.batches import Batch, Batches
 
 
@@ -25,21 +25,31 @@ class Lot:
 
     examples: Iterator[Batch]
     progress: float
+    privacy: DpSgd
 
 
 class Lots:
     """Which images a step takes is secret, and no count of them sets any rate or scale."""
 
-    def __init__(self, images: CachedImages, config: Config, left_out: Sequence[int] = ()) -> None:
-        self._images, self._config, self._left_out = images, config, left_out
+    def __init__(
+        self, images: CachedImages, config: Config, privacy: DpSgd, left_out: Sequence[int] = ()
+    ) -> None:
+        self._images, self._config, self._privacy, self._left_out = (
+            images,
+            config,
+            privacy,
+            left_out,
+        )
         self.per_round = config.train.steps or 1
 
     def of_round(self, round_number: int, skip: int = 0, threads: int = 0) -> Iterator[Lot]:
         first = (round_number - 1) * self.per_round
         for step in range(first + skip, first + self.per_round):
             progress = (step + 0.5) / (self.per_round * self._config.rounds)
-            taken = randomness.uniform(len(self._images)) < self._config.privacy.sample_rate
-            yield Lot(self._examples(np.flatnonzero(taken).tolist(), progress), progress)
+            taken = randomness.uniform(len(self._images)) < self._privacy.sample_rate
+            yield Lot(
+                self._examples(np.flatnonzero(taken).tolist(), progress), progress, self._privacy
+            )
 
     def _examples(self, indices: list[int], progress: float) -> Iterator[Batch]:
         for index in indices:
@@ -52,11 +62,10 @@ def set_private_gradient(
     parameters: Sequence[Tensor],
     lot: Lot,
     use_gradient: Callable[[Batch, Callable[[], bool]], object],
-    privacy: PrivacyConfig,
     divisor: float,
 ) -> None:
     """`use_gradient` puts one image's unscaled gradient on the parameters, and then calls back."""
-    sizes = [parameter.numel() for parameter in parameters]
+    privacy, sizes = lot.privacy, [parameter.numel() for parameter in parameters]
     noise = np.zeros(sum(sizes), np.float32)
     randomness.add_gaussian(noise, privacy.sigma * privacy.clip_norm)
     parts = torch.from_numpy(noise).to(parameters[0].device).split(sizes)

@@ -22,7 +22,10 @@ from feddet.detectors.masking import ClassMask
 from feddet.detectors.out_of_memory import PassSize
 from feddet.detectors.state import batchnorms, load_state, named_tensors, read_state
 from feddet.errors import FeddetError
+from feddet.federation.build import declarations
 from feddet.federation.schedule import rates
+from feddet.federation.stage import Trait
+from feddet.federation.strategies.base import LocalProblem, LocalResult
 from feddet.tensors.files import with_prefix, without_prefix
 from feddet.tensors.schema import Kind, Schema, Tensors
 from feddet.training.batches import Batch, Batches
@@ -53,13 +56,16 @@ class TrainerState(BaseModel):
     loss_scale: LossScale = LossScale()
     pass_size: PassSize = PassSize()
 
+    @property
+    def is_new(self) -> bool:
+        return self == TrainerState()
+
 
 @dataclass(frozen=True)
 class Job:
     round_number: int
     batches: Batches | Lots
-    weights: Tensors  # the global model's trained tensors
-    correction: Tensors  # SCAFFOLD's c − cᵢ, else empty
+    problem: LocalProblem
     moments: Tensors  # from the client's last counted round, or empty
     state: TrainerState = field(default_factory=TrainerState)  # from the same round
 
@@ -81,16 +87,14 @@ class Tally(BaseModel):
 
 class Trainer:
     def __init__(self, detector: Detector, schema: Schema, config: Config) -> None:
-        self._detector, self._schema, self.config = detector, schema, config
-        self.device = device_of(detector)
+        self._detector, self.schema, self.config = detector, schema, config
+        self.device, self.declared = device_of(detector), declarations(config)
         trained = schema.shapes(Kind.PARAMETER)
         for name, parameter in detector.network.named_parameters():
             parameter.requires_grad_(name in trained)
         parameters = {n: t for n, t in named_tensors(detector.network).items() if n in trained}
         self._parameters = list(parameters.values())
-        self.optimizer = LocalOptimizer(
-            parameters, schema, config.train, config.strategy, detector.precision
-        )
+        self.optimizer = LocalOptimizer(parameters, schema, config.train, detector.precision)
         self._batchnorms = {
             name: (layer, layer.momentum) for name, layer in batchnorms(detector.network).items()
         }
@@ -108,9 +112,9 @@ class Trainer:
         if snapshot:
             load_state(self._detector, without_prefix("weights/", snapshot))
         else:
-            load_state(self._detector, job.weights)
+            load_state(self._detector, job.problem.weights)
             tally.state = job.state.model_copy(deep=True)
-        self.optimizer.begin(job.weights, job.correction, snapshot or job.moments)
+        self.optimizer.begin(job.problem, snapshot or job.moments)
         self._set_modes(job)
         self._compile_if_it_pays(job.batches.per_round * self.config.rounds)
 
@@ -130,25 +134,28 @@ class Trainer:
             yield
 
     def snapshot(self) -> Tensors:
-        weights = read_state(self._detector, self._schema.trained())
+        weights = read_state(self._detector, self.schema.trained())
         return {**with_prefix("weights/", weights), **self.optimizer.snapshot()}
 
-    def update(self, job: Job, tally: Tally) -> tuple[Tensors, Tensors]:
-        """The delta, and SCAFFOLD's new cᵢ. FedSGD's delta is the gradient, negated."""
-        sends_gradient = self.config.strategy.name == "fedsgd"
-        taken = tally.steps - tally.skipped
-        if sends_gradient and not taken:  # one bad batch is a whole round here, and no disaster
-            return {name: np.zeros_like(array) for name, array in job.weights.items()}, {}
-        kinds = [Kind.BUFFER, Kind.VARIANCE, *[Kind.PARAMETER] * (not sends_gradient)]
-        delta = read_state(self._detector, self._schema.shapes(*kinds))
+    def result(self, job: Job, tally: Tally) -> LocalResult:
+        problem, taken = job.problem, tally.steps - tally.skipped
+        if not problem.descends and not taken:  # one bad batch is a whole round, and no disaster
+            return self.no_result(problem)
+        kinds = [Kind.BUFFER, Kind.VARIANCE, *[Kind.PARAMETER] * problem.descends]
+        delta = read_state(self._detector, self.schema.shapes(*kinds))
         for name, array in delta.items():
-            array -= job.weights[name]
+            array -= problem.weights[name]
         if not taken or not all(np.isfinite(array).all() for array in delta.values()):
             raise Diverged(job.round_number)
-        gradient = self.optimizer.mean_gradient(taken)
-        if sends_gradient:
-            return {**delta, **{n: np.negative(g, out=g) for n, g in gradient.items()}}, {}
-        return delta, gradient
+        return LocalResult(delta, self.optimizer.mean_gradient(taken))
+
+    def no_result(self, problem: LocalProblem) -> LocalResult:
+        """That of a round with no steps."""
+        names = (
+            problem.weights,
+            self.schema.shapes(Kind.PARAMETER) if problem.wants_gradient else (),
+        )
+        return LocalResult(*({n: np.zeros_like(problem.weights[n]) for n in of} for of in names))
 
     def _step(
         self, batch: Batch | Lot, round_number: int, state: TrainerState
@@ -159,8 +166,8 @@ class Trainer:
         )
         if isinstance(batch, Batch):
             return self._use_gradient(batch, descend, state)
-        privacy, divisor = self.config.privacy, self.config.train.images_per_step
-        set_private_gradient(self._parameters, batch, self._use_alone, privacy, divisor)
+        divisor = self.config.train.images_per_step
+        set_private_gradient(self._parameters, batch, self._use_alone, divisor)
         return {} if descend() else None  # its losses are withheld
 
     def _use_alone(self, example: Batch, use: Callable[[], bool]) -> None:
@@ -201,12 +208,12 @@ class Trainer:
     def _set_modes(self, job: Job) -> None:
         self._detector.network.train()
         all_frozen = self.config.train.is_batchnorm_frozen(job.round_number)
-        all_frozen |= self.config.privacy.is_differential
+        all_frozen |= not self.declared.allows(Trait.BATCHNORM_STATISTICS)
         # However short the round, the statistics must keep up with the weights.
         needed = min(_FASTEST_BATCHNORM_MOMENTUM, 3 / job.batches.per_round)
         for name, (layer, momentum) in self._batchnorms.items():
             layer.momentum = max(momentum or 0, needed)
-            if all_frozen or self._schema.root[name].kind == Kind.FIXED:
+            if all_frozen or self.schema.root[name].kind == Kind.FIXED:
                 layer.eval()
 
     def _compile_if_it_pays(self, steps_in_run: int) -> None:

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x66\x65\x64\x64\x65t/v1/privacy.proto\x12\tfeddet.v1\"\xf1\x02\n\nSecureTask\x12\r\n\x05round\x18\x01 \x01(\r\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\x0c\x12%\n\x05stage\x18\x03 \x01(\x0e\x32\x16.feddet.v1.SecureStage\x12\x11\n\tthreshold\x18\x04 \x01(\r\x12-\n\x04keys\x18\x05 \x03(\x0b\x32\x1f.feddet.v1.SecureTask.KeysEntry\x12>\n\rsealed_shares\x18\x06 \x03(\x0b\x32\'.feddet.v1.SecureTask.SealedSharesEntry\x12\x0e\n\x06weight\x18\x07 \x01(\x01\x12\x11\n\tsurvivors\x18\x08 \x03(\t\x1a\x42\n\tKeysEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12$\n\x05value\x18\x02 \x01(\x0b\x32\x15.feddet.v1.PublicKeys:\x02\x38\x01\x1a\x33\n\x11SealedSharesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\".\n\nPublicKeys\x12\x0f\n\x07sealing\x18\x01 \x01(\x0c\x12\x0f\n\x07masking\x18\x02 \x01(\x0c\"m\n\x06Shares\x12\x32\n\tby_client\x18\x01 \x03(\x0b\x32\x1f.feddet.v1.Shares.ByClientEntry\x1a/\n\rByClientEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"\x9f\x01\n\x0cSecureAnswer\x12%\n\x04keys\x18\x01 \x01(\x0b\x32\x15.feddet.v1.PublicKeysH\x00\x12#\n\x06sealed\x18\x02 \x01(\x0b\x32\x11.feddet.v1.SharesH\x00\x12%\n\x08revealed\x18\x03 \x01(\x0b\x32\x11.feddet.v1.SharesH\x00\x12\x14\n\nwithdrawal\x18\x04 \x01(\tH\x00\x42\x06\n\x04kind\"\xa9\x04\n\x10SecureTranscript\x12\x0f\n\x07\x61ttempt\x18\x01 \x01(\x0c\x12\x11\n\tthreshold\x18\x02 \x01(\r\x12\x33\n\x04keys\x18\x03 \x03(\x0b\x32%.feddet.v1.SecureTranscript.KeysEntry\x12\x37\n\x06sealed\x18\x04 \x03(\x0b\x32\'.feddet.v1.SecureTranscript.SealedEntry\x12\x39\n\x07weights\x18\x05 \x03(\x0b\x32(.feddet.v1.SecureTranscript.WeightsEntry\x12\x11\n\tsurvivors\x18\x06 \x03(\t\x12;\n\x08revealed\x18\x07 \x03(\x0b\x32).feddet.v1.SecureTranscript.RevealedEntry\x1a\x42\n\tKeysEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12$\n\x05value\x18\x02 \x01(\x0b\x32\x15.feddet.v1.PublicKeys:\x02\x38\x01\x1a@\n\x0bSealedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.feddet.v1.Shares:\x02\x38\x01\x1a.\n\x0cWeightsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a\x42\n\rRevealedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.feddet.v1.Shares:\x02\x38\x01\"K\n\x06\x42udget\x12\x10\n\x08releases\x18\x01 \x01(\r\x12\x0f\n\x07\x65psilon\x18\x02 \x01(\x01\x12\x0f\n\x07used_up\x18\x03 \x01(\x08\x12\r\n\x05round\x18\x04 \x01(\r*\xa4\x01\n\x0bSecureStage\x12\x1c\n\x18SECURE_STAGE_UNSPECIFIED\x10\x00\x12\x1f\n\x1bSECURE_STAGE_ADVERTISE_KEYS\x10\x01\x12\x1b\n\x17SECURE_STAGE_SHARE_KEYS\x10\x02\x12\x1d\n\x19SECURE_STAGE_MASKED_INPUT\x10\x03\x12\x1a\n\x16SECURE_STAGE_UNMASKING\x10\x04\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x66\x65\x64\x64\x65t/v1/privacy.proto\x12\tfeddet.v1\"\xff\x02\n\nSecureTask\x12\r\n\x05round\x18\x01 \x01(\r\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\x0c\x12%\n\x05stage\x18\x03 \x01(\x0e\x32\x16.feddet.v1.SecureStage\x12\x11\n\tthreshold\x18\x04 \x01(\r\x12-\n\x04keys\x18\x05 \x03(\x0b\x32\x1f.feddet.v1.SecureTask.KeysEntry\x12>\n\rsealed_shares\x18\x06 \x03(\x0b\x32\'.feddet.v1.SecureTask.SealedSharesEntry\x12\x0e\n\x06weight\x18\x07 \x01(\x01\x12\x11\n\tsurvivors\x18\x08 \x03(\t\x12\x0c\n\x04grid\x18\t \x01(\x0c\x1a\x42\n\tKeysEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12$\n\x05value\x18\x02 \x01(\x0b\x32\x15.feddet.v1.PublicKeys:\x02\x38\x01\x1a\x33\n\x11SealedSharesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\".\n\nPublicKeys\x12\x0f\n\x07sealing\x18\x01 \x01(\x0c\x12\x0f\n\x07masking\x18\x02 \x01(\x0c\"m\n\x06Shares\x12\x32\n\tby_client\x18\x01 \x03(\x0b\x32\x1f.feddet.v1.Shares.ByClientEntry\x1a/\n\rByClientEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"\x9f\x01\n\x0cSecureAnswer\x12%\n\x04keys\x18\x01 \x01(\x0b\x32\x15.feddet.v1.PublicKeysH\x00\x12#\n\x06sealed\x18\x02 \x01(\x0b\x32\x11.feddet.v1.SharesH\x00\x12%\n\x08revealed\x18\x03 \x01(\x0b\x32\x11.feddet.v1.SharesH\x00\x12\x14\n\nwithdrawal\x18\x04 \x01(\tH\x00\x42\x06\n\x04kind\"\xa9\x04\n\x10SecureTranscript\x12\x0f\n\x07\x61ttempt\x18\x01 \x01(\x0c\x12\x11\n\tthreshold\x18\x02 \x01(\r\x12\x33\n\x04keys\x18\x03 \x03(\x0b\x32%.feddet.v1.SecureTranscript.KeysEntry\x12\x37\n\x06sealed\x18\x04 \x03(\x0b\x32\'.feddet.v1.SecureTranscript.SealedEntry\x12\x39\n\x07weights\x18\x05 \x03(\x0b\x32(.feddet.v1.SecureTranscript.WeightsEntry\x12\x11\n\tsurvivors\x18\x06 \x03(\t\x12;\n\x08revealed\x18\x07 \x03(\x0b\x32).feddet.v1.SecureTranscript.RevealedEntry\x1a\x42\n\tKeysEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12$\n\x05value\x18\x02 \x01(\x0b\x32\x15.feddet.v1.PublicKeys:\x02\x38\x01\x1a@\n\x0bSealedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.feddet.v1.Shares:\x02\x38\x01\x1a.\n\x0cWeightsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a\x42\n\rRevealedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.feddet.v1.Shares:\x02\x38\x01\"K\n\x06\x42udget\x12\x10\n\x08releases\x18\x01 \x01(\r\x12\x0f\n\x07\x65psilon\x18\x02 \x01(\x01\x12\x0f\n\x07used_up\x18\x03 \x01(\x08\x12\r\n\x05round\x18\x04 \x01(\r*\xa4\x01\n\x0bSecureStage\x12\x1c\n\x18SECURE_STAGE_UNSPECIFIED\x10\x00\x12\x1f\n\x1bSECURE_STAGE_ADVERTISE_KEYS\x10\x01\x12\x1b\n\x17SECURE_STAGE_SHARE_KEYS\x10\x02\x12\x1d\n\x19SECURE_STAGE_MASKED_INPUT\x10\x03\x12\x1a\n\x16SECURE_STAGE_UNMASKING\x10\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -45,32 +45,32 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SECURETRANSCRIPT_WEIGHTSENTRY']._serialized_options = b'8\001'
   _globals['_SECURETRANSCRIPT_REVEALEDENTRY']._loaded_options = None
   _globals['_SECURETRANSCRIPT_REVEALEDENTRY']._serialized_options = b'8\001'
-  _globals['_SECURESTAGE']._serialized_start=1365
-  _globals['_SECURESTAGE']._serialized_end=1529
+  _globals['_SECURESTAGE']._serialized_start=1379
+  _globals['_SECURESTAGE']._serialized_end=1543
   _globals['_SECURETASK']._serialized_start=39
-  _globals['_SECURETASK']._serialized_end=408
-  _globals['_SECURETASK_KEYSENTRY']._serialized_start=289
-  _globals['_SECURETASK_KEYSENTRY']._serialized_end=355
-  _globals['_SECURETASK_SEALEDSHARESENTRY']._serialized_start=357
-  _globals['_SECURETASK_SEALEDSHARESENTRY']._serialized_end=408
-  _globals['_PUBLICKEYS']._serialized_start=410
-  _globals['_PUBLICKEYS']._serialized_end=456
-  _globals['_SHARES']._serialized_start=458
-  _globals['_SHARES']._serialized_end=567
-  _globals['_SHARES_BYCLIENTENTRY']._serialized_start=520
-  _globals['_SHARES_BYCLIENTENTRY']._serialized_end=567
-  _globals['_SECUREANSWER']._serialized_start=570
-  _globals['_SECUREANSWER']._serialized_end=729
-  _globals['_SECURETRANSCRIPT']._serialized_start=732
-  _globals['_SECURETRANSCRIPT']._serialized_end=1285
-  _globals['_SECURETRANSCRIPT_KEYSENTRY']._serialized_start=289
-  _globals['_SECURETRANSCRIPT_KEYSENTRY']._serialized_end=355
-  _globals['_SECURETRANSCRIPT_SEALEDENTRY']._serialized_start=1105
-  _globals['_SECURETRANSCRIPT_SEALEDENTRY']._serialized_end=1169
-  _globals['_SECURETRANSCRIPT_WEIGHTSENTRY']._serialized_start=1171
-  _globals['_SECURETRANSCRIPT_WEIGHTSENTRY']._serialized_end=1217
-  _globals['_SECURETRANSCRIPT_REVEALEDENTRY']._serialized_start=1219
-  _globals['_SECURETRANSCRIPT_REVEALEDENTRY']._serialized_end=1285
-  _globals['_BUDGET']._serialized_start=1287
-  _globals['_BUDGET']._serialized_end=1362
+  _globals['_SECURETASK']._serialized_end=422
+  _globals['_SECURETASK_KEYSENTRY']._serialized_start=303
+  _globals['_SECURETASK_KEYSENTRY']._serialized_end=369
+  _globals['_SECURETASK_SEALEDSHARESENTRY']._serialized_start=371
+  _globals['_SECURETASK_SEALEDSHARESENTRY']._serialized_end=422
+  _globals['_PUBLICKEYS']._serialized_start=424
+  _globals['_PUBLICKEYS']._serialized_end=470
+  _globals['_SHARES']._serialized_start=472
+  _globals['_SHARES']._serialized_end=581
+  _globals['_SHARES_BYCLIENTENTRY']._serialized_start=534
+  _globals['_SHARES_BYCLIENTENTRY']._serialized_end=581
+  _globals['_SECUREANSWER']._serialized_start=584
+  _globals['_SECUREANSWER']._serialized_end=743
+  _globals['_SECURETRANSCRIPT']._serialized_start=746
+  _globals['_SECURETRANSCRIPT']._serialized_end=1299
+  _globals['_SECURETRANSCRIPT_KEYSENTRY']._serialized_start=303
+  _globals['_SECURETRANSCRIPT_KEYSENTRY']._serialized_end=369
+  _globals['_SECURETRANSCRIPT_SEALEDENTRY']._serialized_start=1119
+  _globals['_SECURETRANSCRIPT_SEALEDENTRY']._serialized_end=1183
+  _globals['_SECURETRANSCRIPT_WEIGHTSENTRY']._serialized_start=1185
+  _globals['_SECURETRANSCRIPT_WEIGHTSENTRY']._serialized_end=1231
+  _globals['_SECURETRANSCRIPT_REVEALEDENTRY']._serialized_start=1233
+  _globals['_SECURETRANSCRIPT_REVEALEDENTRY']._serialized_end=1299
+  _globals['_BUDGET']._serialized_start=1301
+  _globals['_BUDGET']._serialized_end=1376
 # @@protoc_insertion_point(module_scope)

@@ -98,6 +98,7 @@ class SecureTask(_message.Message):
     SEALED_SHARES_FIELD_NUMBER: _builtins.int
     WEIGHT_FIELD_NUMBER: _builtins.int
     SURVIVORS_FIELD_NUMBER: _builtins.int
+    GRID_FIELD_NUMBER: _builtins.int
     round: _builtins.int
     attempt: _builtins.bytes
     """Random. A round that has to begin again gets another, and every client then makes new secrets."""
@@ -106,6 +107,8 @@ class SecureTask(_message.Message):
     """How many shares open a secret, and the fewest updates in the sum."""
     weight: _builtins.float
     """In the third stage: by what this client multiplies its update."""
+    grid: _builtins.bytes
+    """In the third stage, if the codec has one: the grid on which all clients round, as safetensors."""
     @_builtins.property
     def keys(self) -> _containers.MessageMap[_builtins.str, Global___PublicKeys]:
         """From the second stage. In name order, the clients hold the shares 1, 2, 3, ..."""
@@ -129,10 +132,11 @@ class SecureTask(_message.Message):
         sealed_shares: _abc.Mapping[_builtins.str, _builtins.bytes] | None = ...,
         weight: _builtins.float = ...,
         survivors: _abc.Iterable[_builtins.str] | None = ...,
+        grid: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "keys", b"keys", "round", b"round", "sealed_shares", b"sealed_shares", "stage", b"stage", "survivors", b"survivors", "threshold", b"threshold", "weight", b"weight"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "grid", b"grid", "keys", b"keys", "round", b"round", "sealed_shares", b"sealed_shares", "stage", b"stage", "survivors", b"survivors", "threshold", b"threshold", "weight", b"weight"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

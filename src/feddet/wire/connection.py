@@ -13,9 +13,9 @@ from google.protobuf.message import Message
 
 from feddet import logs
 from feddet.config.architecture import Architecture
-from feddet.config.conflicts import require_workable
 from feddet.config.model import Config
 from feddet.errors import FeddetError
+from feddet.federation.build import require_workable
 from feddet.runs.manifest import RunDescription
 from feddet.tensors.schema import Schema, Tensors
 from feddet.v1 import federation_pb2 as pb

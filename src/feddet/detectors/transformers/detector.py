@@ -11,10 +11,11 @@ from unittest.mock import patch
 
 import torch
 import transformers
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from feddet.config.architecture import Architecture
+from feddet.detectors import detr
 from feddet.detectors.geometry import extent, to_cxcywh, to_xyxy
 from feddet.detectors.interface import Detector, Targets
 from feddet.detectors.layouts import parse_layout
@@ -58,6 +59,9 @@ class TransformersDetector(Detector):
             if not _NOT_FINITE.search(str(error)):
                 raise
         return {"set": images.new_full((), torch.nan, requires_grad=True)}
+
+    def class_layers(self) -> list[nn.Module]:
+        return detr.class_layers(self.network)
 
     def candidates(self, images: Tensor) -> tuple[Tensor, Tensor]:
         outputs = self._forward(images)

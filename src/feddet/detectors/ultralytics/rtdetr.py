@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from feddet.config.architecture import Architecture
+from feddet.detectors import detr
 from feddet.detectors.geometry import extent, to_xyxy
 from feddet.detectors.interface import Targets
 from feddet.detectors.ultralytics.changes import apply_changes
@@ -26,6 +27,9 @@ class RtDetr(UltralyticsDetector):
         batch["gt_groups"] = targets.image_index.bincount(minlength=len(images)).tolist()
         total, _ = self.network.loss(batch, self._decode(images, batch))
         return {"set": total}
+
+    def class_layers(self) -> list[nn.Module]:
+        return detr.class_layers(self.network)
 
     def candidates(self, images: Tensor) -> tuple[Tensor, Tensor]:
         _, (boxes_cxcywh, logits, *_) = self._decode(images, None)  # (layers, n, queries, ...)

@@ -1,0 +1,1 @@
+"""Where the run stands, for people and for Prometheus."""

@@ -1,0 +1,1 @@
+"""The tensors in the run directory."""

@@ -1,0 +1,1 @@
+"""A client process: joining a run, and sharing its partitions with other replicas."""

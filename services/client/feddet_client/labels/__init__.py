@@ -1,0 +1,1 @@
+"""Where the boxes that a site trains on come from."""

@@ -1,0 +1,1 @@
+"""Carrying out the tasks that the aggregator gives a site."""

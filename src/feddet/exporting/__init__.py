@@ -1,0 +1,1 @@
+"""A run's model as ONNX, safetensors, or its own library's format."""

@@ -1,0 +1,1 @@
+"""From the payloads of a round to their mean."""

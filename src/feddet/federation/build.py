@@ -1,0 +1,164 @@
+"""From a config to its algorithm. Nothing else asks which strategy, codec or protection is on."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from feddet.config.model import Config
+from feddet.errors import FeddetError
+from feddet.federation import registry
+from feddet.federation.aggregators.secure import SecureSum
+from feddet.federation.algorithm import Algorithm
+from feddet.federation.codecs.base import Encoder
+from feddet.federation.codecs.masks import Masked
+from feddet.federation.codecs.noise import Noised
+from feddet.federation.optimizers.descent import Descent
+from feddet.federation.refusals import Declaration, Declarations
+from feddet.federation.selection import NEEDS_OF_SELECTION
+from feddet.federation.stage import Stage, Trait
+from feddet.federation.validation_gate import ValidationGate
+from feddet.privacy.accounting import Accountant
+from feddet.privacy.guarantees import NOISE_UNDER_MASKS, PER_CLIENT, PER_IMAGE, DpSgd
+from feddet.tensors.schema import Schema
+
+
+def build(config: Config, schema: Schema) -> Algorithm:
+    """The config must be resolved."""
+    privacy, declared = config.privacy, declarations(config)
+    codec = registry.stage_class(registry.CODECS[config.transfer.preset])(schema)
+    strategy = _strategy_class(config)(config, codec)
+    aggregator = registry.stage_class(registry.RULES[config.defence.rule])(config, codec)
+    optimizer = registry.stage_class(registry.SERVER_OPTIMIZERS[config.strategy.server_optimizer])
+    optimizer = (Descent if declared.has(Trait.ONE_STEP) else optimizer)(config, schema)
+
+    encoder: Encoder = codec
+    if privacy.is_secure:
+        largest_value = strategy.largest_value
+        if privacy.is_per_client:
+            largest_value = (1 + 8 * privacy.sigma) * privacy.clip_norm
+        encoder = masked = Masked(codec, largest_value)
+        aggregator = SecureSum(config, codec, masked)
+    if privacy.is_per_client:
+        encoder = Noised(encoder, schema, privacy.clip_norm, privacy.sigma)
+    max_norm = config.participation.max_update_norm
+    return Algorithm(schema, strategy, codec, encoder, aggregator, optimizer, declared, max_norm)
+
+
+def validation_gate(config: Config) -> ValidationGate | None:
+    return ValidationGate(config.defence.tolerance) if config.defence.gate else None
+
+
+def dp_sgd(config: Config) -> DpSgd | None:
+    privacy = config.privacy
+    return (
+        DpSgd(privacy.sample_rate, privacy.clip_norm, privacy.sigma)
+        if privacy.is_per_image
+        else None
+    )
+
+
+def accountant(config: Config) -> Accountant | None:
+    """Per client there is no gain from sampling, since the aggregator knows whom it picked."""
+    privacy = config.privacy
+    if not privacy.epsilon or not privacy.delta:
+        return None
+    rate, steps = (privacy.sample_rate, config.train.steps) if privacy.is_per_image else (1.0, 1)
+    return Accountant(privacy.epsilon, privacy.delta, rate, steps or 1, privacy.noise_multiplier)
+
+
+def declarations(config: Config) -> Declarations:
+    """These need no model, and the config need not be resolved."""
+    return Declarations([*_of_protections(config), *_of_stages(config), *_of_settings(config)])
+
+
+def require_workable(config: Config) -> None:
+    declared, rules = declarations(config), config.participation
+    for refusal in declared.refusals():
+        raise FeddetError(str(refusal))
+    if (most := declared.most_clients) and declared.fewest_clients > most:
+        raise FeddetError(f"a secure sum has at most {most} clients: lower participation.quorum")
+
+    needy = max((each for each in declared if each.title), key=lambda each: each.fewest_clients)
+    fewest, local = needy.fewest_clients, config.partition.clients
+    needs = f"{needy.title} needs at least {fewest} clients in a round"
+    if rules.quorum and rules.quorum < fewest:
+        raise FeddetError(f"{needs}: raise participation.quorum from {rules.quorum}")
+    # A client that labels itself may send nothing, and so cannot outvote a bad one.
+    idle = len(config.self_labelling.clients) * (config.defence.rule != "none")
+    if local and max(local, rules.min_clients, rules.quorum or 0) - idle < fewest:
+        count = f"{local - idle} with labels" if idle else local
+        raise FeddetError(
+            f"{needs}, and the run has {count}: raise partition.clients, or set "
+            f"participation.min_clients to {fewest + idle} and invite the rest"
+        )
+
+
+def _strategy_class(config: Config):  # type: ignore[no-untyped-def]
+    name = config.strategy.name
+    return registry.stage_class(registry.STRATEGIES["fedavg" if name == "auto" else name])
+
+
+def _of(key: str, stage: type[Stage], title: str = "", fewest: int = 1) -> Declaration:
+    return Declaration(key, stage.traits, stage.rules_out, title, fewest)
+
+
+def _of_stages(config: Config) -> Iterator[Declaration]:
+    defence = config.defence
+    yield _of("strategy.name", _strategy_class(config))
+    yield _of("transfer.preset", registry.stage_class(registry.CODECS[config.transfer.preset]))
+    rule = registry.stage_class(registry.RULES[defence.rule])
+    yield _of("defence.rule", rule, f"the rule {defence.rule}", rule.fewest_clients(defence.faulty))
+    if defence.gate:
+        yield _of("defence.gate", ValidationGate, "the gate")
+
+
+def _of_protections(config: Config) -> Iterator[Declaration]:
+    privacy = config.privacy
+    if privacy.is_secure:
+        codec = registry.stage_class(registry.CODECS[config.transfer.preset])
+        most = min(SecureSum.most_clients, codec.most_clients or SecureSum.most_clients)
+        secure = _of("privacy.secure_aggregation", SecureSum, "secure aggregation")
+        alone = {Trait.MAY_BE_EMPTY: "would add nothing to hide the rest in"}
+        more = NOISE_UNDER_MASKS if privacy.is_per_client else alone
+        yield replace(
+            secure,
+            rules_out={**secure.rules_out, **more},
+            fewest_clients=SecureSum.fewest_clients(0),
+            most_clients=most,
+        )
+    if privacy.is_differential:
+        rules_out = PER_IMAGE if privacy.is_per_image else PER_CLIENT
+        yield Declaration(
+            "privacy.epsilon", {}, rules_out, f"differential privacy per {privacy.unit}"
+        )
+
+
+def _of_settings(config: Config) -> Iterator[Declaration]:
+    train, rules, scoring = config.train, config.participation, config.scoring
+    yield Declaration("participation.quorum", fewest_clients=rules.quorum or 1)
+    yield Declaration("participation.selection", NEEDS_OF_SELECTION.get(rules.selection, {}))
+    if scoring.clients:
+        shown = "a client's own model gives its update away"
+        yield Declaration("scoring.clients", {Trait.OWN_UPDATE: shown})
+    if scoring.by == "sites":
+        yield Declaration(
+            "scoring.by", {Trait.SITE_SCORES: "with no data.validation the sites score"}
+        )
+    if train.time_budget_s:
+        stretched = "the aggregator stretches a short update by the steps that it lacks"
+        traits = dict.fromkeys([Trait.OWN_UPDATE, Trait.IMAGE_COUNTS], stretched)
+        yield Declaration("train.time_budget_s", traits)
+    if train.freeze_batchnorm_from not in ("auto", 1):
+        learnt = {Trait.BATCHNORM_STATISTICS: "BatchNorm would learn statistics of the images"}
+        yield Declaration("train.freeze_batchnorm_from", learnt)
+    if train.augment.mosaic:
+        mixed = "a mosaic puts one image into several gradients"
+        yield Declaration("train.augment.mosaic", {Trait.MIXES_IMAGES: mixed})
+    if config.strategy.mask_absent:
+        mixed = "one image could change the mask, and so every gradient"
+        yield Declaration("strategy.mask_absent", {Trait.MIXES_IMAGES: mixed})
+    if config.self_labelling.clients:
+        traits = {
+            Trait.MIXES_IMAGES: "which images are kept depends on all of them",
+            Trait.MAY_BE_EMPTY: "a client that is sure of nothing sends zeros",
+        }
+        yield Declaration("self_labelling.clients", traits)

@@ -1,0 +1,1 @@
+"""From an update to the payload that crosses the network, and back."""

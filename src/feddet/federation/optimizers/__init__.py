@@ -1,0 +1,1 @@
+"""From the mean update to the step that the global weights take."""

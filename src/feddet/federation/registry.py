@@ -1,0 +1,31 @@
+"""The stages that a config can name. A new stage is one file, and one line here."""
+
+import pkgutil
+from typing import Any
+
+STRATEGIES = {
+    "fedsgd": "strategies.fedsgd:FedSGD",
+    "fedavg": "strategies.fedavg:FedAvg",
+    "fedprox": "strategies.fedavg:FedProx",
+    "scaffold": "strategies.scaffold:Scaffold",
+}
+CODECS = {
+    "exact": "codecs.base:Codec",
+    "compact": "codecs.signs:Compact",
+    "minimal": "codecs.signs:Minimal",
+}
+RULES = {
+    "none": "aggregators.mean:Mean",
+    "clip": "aggregators.robust:ClippedMean",
+    "median": "aggregators.robust:Median",
+    "trimmed-mean": "aggregators.robust:TrimmedMean",
+    "multi-krum": "aggregators.robust:MultiKrum",
+}
+SERVER_OPTIMIZERS = {
+    "sgd": "optimizers.sgd:ServerSGD",
+}
+
+
+def stage_class(place: str) -> Any:
+    """Imported only now, so that the config can list the names without importing the stages."""
+    return pkgutil.resolve_name(f"feddet.federation.{place}")

@@ -1,1 +1,0 @@
-"""What a trained model is for: predicting, tracking and exporting."""
