@@ -65,6 +65,11 @@ SCENARIOS = {
         "transfer.preset": "compact",
     },
     "secure aggregation": {"privacy.secure_aggregation": True},
+    "secure int8, fedyogi": {
+        "privacy.secure_aggregation": True,
+        "transfer.preset": "int8",
+        "strategy.server_optimizer": "fedyogi",
+    },
     "median, gated, one client labelling itself": {
         "partition.clients": 4,
         "defence": {"rule": "median", "gate": True},

@@ -131,6 +131,34 @@ def test_server_momentum_is_nesterovs_on_the_mean_delta():
     np.testing.assert_allclose(federate("fedavg", SGD, 5, server_momentum=0.6), x, atol=1e-5)
 
 
+@pytest.mark.parametrize("optimizer", ["fedadam", "fedyogi"])
+def test_the_adaptive_server_optimizers_are_algorithm_2_of_reddi_et_al(optimizer):
+    pull, x, m, v = P * (1 - (1 - LR * A) ** STEPS), np.zeros(3), 0, 1e-6
+    for _ in range(30):
+        delta = (pull * (B - x)).sum(0)
+        m = 0.9 * m + 0.1 * delta
+        if optimizer == "fedadam":
+            v = 0.99 * v + 0.01 * delta**2
+        else:
+            v = v - 0.01 * delta**2 * np.sign(v - delta**2)
+        x = x + 0.05 * m / (np.sqrt(v) + 1e-3)
+
+    found = federate("fedavg", SGD, 30, server_optimizer=optimizer, server_lr=0.05)
+
+    np.testing.assert_allclose(found, x, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "secure"), [("fedavg", 0), ("fedavg", 1), ("fedsgd", 1), ("scaffold", 0)]
+)
+def test_int8_follows_the_exact_run_with_masks_or_without(name, secure):
+    rng = np.random.default_rng(0)
+    a, b = rng.uniform(0.4, 4, (3, 2051)), rng.normal(size=(3, 2051))
+    exact = federate(name, SGD, 60, a, b, [1] * 3)
+    coded = federate(name, SGD, 60, a, b, [1] * 3, "int8", secure)
+    assert 0 < np.linalg.norm(coded - exact) / np.linalg.norm(exact) < 0.02
+
+
 @pytest.mark.parametrize("preset", ["compact", "minimal"])
 @pytest.mark.parametrize("name", ["fedavg", "scaffold", "fedsgd"])
 def test_a_lossy_codec_really_differs_from_the_exact_run(name, preset):

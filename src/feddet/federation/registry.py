@@ -13,6 +13,7 @@ CODECS = {
     "exact": "codecs.base:Codec",
     "compact": "codecs.signs:Compact",
     "minimal": "codecs.signs:Minimal",
+    "int8": "codecs.int8:Int8",
 }
 RULES = {
     "none": "aggregators.mean:Mean",
@@ -23,6 +24,8 @@ RULES = {
 }
 SERVER_OPTIMIZERS = {
     "sgd": "optimizers.sgd:ServerSGD",
+    "fedadam": "optimizers.fedopt:FedAdam",
+    "fedyogi": "optimizers.fedopt:FedYogi",
 }
 
 
