@@ -30,7 +30,7 @@ stubs: $(READY)
 		--mypy_out=quiet:$(STUBS) --mypy_grpc_out=quiet:$(STUBS) proto/feddet/v1/*.proto
 
 docs: $(READY)
-	$(BIN)/python -m feddet.config.reference docs/configuration.md
+	$(BIN)/python -m feddet.config.reference docs
 
 pins:
 	$(BIN)/uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate \

@@ -150,3 +150,15 @@ def test_under_a_time_budget_the_steps_that_a_client_took_reach_the_fold(scripte
     fast, slow = (update_of(run, name, 1)["weight"] for name in (A, B))
     expected = 1 + 0.5 * (fast / 3 + 4 * slow * 2 / 3)
     np.testing.assert_allclose(run.weights(1)["weight"], expected, rtol=1e-6)
+
+
+def test_under_scaffold_a_site_that_labels_itself_counts_in_c_as_in_the_mean(scripted):
+    run = started(scripted(3, {"strategy.name": "scaffold", "self_labelling.clients": [B, C]}))
+    a, b, c = map(run.member, run.clients)
+    a.push(a.task().round), b.push(1, confident=0.5), c.push(1, confident=0, steps=0)
+    assert a.task().round == 2
+    own = [update_of(run, name, 1)["variate/weight"] for name in (A, B)]
+    mean = np.average(own, axis=0, weights=[16, 32 * 0.5 * 0.33])
+    np.testing.assert_allclose(
+        a.pull(pb.ARTIFACT_CORRECTION, 2)["weight"], mean - own[0], atol=1e-8
+    )

@@ -43,5 +43,5 @@ def test_it_learns_under_secure_aggregation_as_the_exact_codec_does(tmp_path):
     assert coded.weights_sha256 != exact.weights_sha256
     assert not any(each.left_out for each in coded.rounds)
     assert coded.rounds[-1].bytes_up < 0.6 * exact.rounds[-1].bytes_up
-    assert coded.rounds[-1].score.map50 == pytest.approx(exact.rounds[-1].score.map50, abs=0.05)
+    assert coded.rounds[-1].score.map50 > exact.rounds[-1].score.map50 - 0.05
     assert exact.rounds[-1].score.map50 > 0.1

@@ -1,7 +1,7 @@
 """From a config to its algorithm. Nothing else asks which strategy, codec or protection is on."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from typing import Any
 
 from feddet.config.model import Config
 from feddet.errors import FeddetError
@@ -92,7 +92,7 @@ def require_workable(config: Config) -> None:
         )
 
 
-def _strategy_class(config: Config):  # type: ignore[no-untyped-def]
+def _strategy_class(config: Config) -> Any:
     name = config.strategy.name
     return registry.stage_class(registry.STRATEGIES["fedavg" if name == "auto" else name])
 
@@ -116,15 +116,15 @@ def _of_protections(config: Config) -> Iterator[Declaration]:
     if privacy.is_secure:
         codec = registry.stage_class(registry.CODECS[config.transfer.preset])
         most = min(SecureSum.most_clients, codec.most_clients or SecureSum.most_clients)
-        secure = _of("privacy.secure_aggregation", SecureSum, "secure aggregation")
-        alone = {Trait.MAY_BE_EMPTY: "would add nothing to hide the rest in"}
-        more = NOISE_UNDER_MASKS if privacy.is_per_client else alone
-        yield replace(
-            secure,
-            rules_out={**secure.rules_out, **more},
-            fewest_clients=SecureSum.fewest_clients(0),
-            most_clients=most,
-        )
+        key, fewest = "privacy.secure_aggregation", SecureSum.fewest_clients(0)
+        yield Declaration(key, {}, SecureSum.rules_out, "secure aggregation", fewest, most)
+        if privacy.is_per_client:
+            yield Declaration(
+                key, {}, NOISE_UNDER_MASKS, "secure aggregation with noise per client"
+            )
+        else:
+            alone = {Trait.MAY_BE_EMPTY: "would add nothing to hide the rest in"}
+            yield Declaration(key, {}, alone, "secure aggregation with no noise")
     if privacy.is_differential:
         rules_out = PER_IMAGE if privacy.is_per_image else PER_CLIENT
         yield Declaration(

@@ -72,7 +72,7 @@ class _Summable:
             step = span / np.float32(_LEVELS * share)
             levels[...] = np.rint(due / step).clip(-limit, limit)
             residual[name] = due - levels * step
-            growths[index] = share * _GROWTH_LEVELS * min(_peak(due) / span, _MOST_GROWTH)
+            growths[index] = share * _GROWTH_LEVELS * min(float(_peak(due) / span), _MOST_GROWTH)
         words[:] = (words ^ _BIAS) - _BIAS
         return row, residual
 
@@ -91,7 +91,7 @@ class _Summable:
 
     def _range(self, name: str, weights: Tensors, grid: Tensors) -> np.float32:
         """The first guess is that a tensor moves by up to a tenth of its largest weight."""
-        return np.float32(grid[name] if grid else max(_peak(weights[name]) / 10, 1e-3))
+        return np.float32(grid[name] if grid else np.maximum(_peak(weights[name]) / 10, 1e-3))
 
 
 def _peak(array: NDArray[Any]) -> np.float32:
