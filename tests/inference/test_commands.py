@@ -13,7 +13,7 @@ from safetensors import safe_open
 from typer.testing import CliRunner
 
 import feddet
-from feddet.cli import use
+from feddet.cli import models
 from feddet.detectors import registry
 from feddet.detectors.geometry import iou
 from feddet.inference.results import Prediction
@@ -39,8 +39,8 @@ def run(tmp_path_factory):
 def command(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     app = typer.Typer()
-    app.command()(use.predict)
-    app.command()(use.export)
+    app.command()(models.predict)
+    app.command()(models.export)
     return lambda *words: CliRunner().invoke(app, [*map(str, words)], catch_exceptions=False).stdout
 
 
