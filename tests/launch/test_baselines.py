@@ -8,6 +8,7 @@ from rich.console import Console
 import feddet
 from feddet.config.loading import settings_of, validate
 from feddet.data.plan import plan_data
+from feddet.launch.baselines import baseline_configs
 from feddet.report.summary import baselines_table
 from feddet.runs.directory import RunDirectory
 from feddet.runs.results import Results, RoundResult
@@ -55,6 +56,16 @@ def test_a_run_with_nothing_to_compare_is_refused_at_the_start(tmp_path, setting
     with pytest.raises(feddet.FeddetError, match=message):
         feddet.run(TINY | settings, tmp_path / "run", baselines=True)
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    "settings", [{"server_optimizer": "fedadam"}, {"server_lr": 3}, {"server_momentum": 0.9}]
+)
+def test_a_baseline_trains_without_the_server_optimizer(tmp_path, settings):
+    federation = validate(TINY | {f"strategy.{key}": value for key, value in settings.items()})
+    baselines = baseline_configs(RunDirectory(tmp_path), federation).values()
+
+    assert [each.strategy.steps_at_the_server for each in baselines] == [False] * 3
 
 
 def scored(ap50, finished=True, **baselines):
