@@ -104,10 +104,19 @@ def export(
     as_json: AsJson = False,
 ) -> None:
     """Save a run's model, with its class names, for use without feddet."""
+    from feddet.data.survey import recorded_range
     from feddet.exporting import api
 
     path = api.export(run, format, out, round=round_number)
     typer.echo(json.dumps({"format": format, "path": str(path)}) if as_json else f"Wrote {path}")
+    if format == "native" and (pixel_range := recorded_range(run)):
+        low, high = pixel_range
+        typer.echo(
+            f"note: this format cannot hold the run's data.pixel_range, {pixel_range}. Convert "
+            "images of more than 8 bits before the model sees them, from their values as floats: "
+            f'((values - {low:.10g}) * (256 / {high - low:.10g})).clip(0, 255).astype("uint8")',
+            err=True,
+        )
 
 
 def _summary(result: "Prediction") -> Iterator[str]:
