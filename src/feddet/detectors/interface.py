@@ -36,6 +36,7 @@ class Detector(ABC):
     nms_iou: float | None = None  # None for a network that is trained not to repeat itself
     one_label = False  # whether a box competes only in its best class, which lowers AP
     max_detections = MAX_DETECTIONS  # that `detect` returns for an image; its caller sets this
+    queries: int | None = None  # a DETR finds at most one object with each of its queries
     native_suffix = ""  # of what `save_native` writes; none for a folder
 
     def __init__(self, architecture: Architecture, network: nn.Module) -> None:

@@ -7,20 +7,18 @@ import torch
 from torch.nn.functional import interpolate
 
 from feddet import seeds
-from feddet.config.architecture import Architecture
 from feddet.config.model import Config
 from feddet.detectors import registry
 from feddet.detectors.interface import Detector, Targets
-from feddet.detectors.state import batchnorms, read_state, schema_of
+from feddet.detectors.state import batchnorms
 from feddet.detectors.stored import load_detector
 from feddet.errors import FeddetError
 from feddet.federation.build import declarations
 from feddet.federation.stage import Trait
 from feddet.runs.directory import RunDirectory
-from feddet.tensors.schema import Kind, Schema, Tensors
 
 
-def first_model(config: Config, classes: list[str]) -> tuple[Architecture, Schema, Tensors]:
+def first_model(config: Config, classes: list[str]) -> Detector:
     model, image_size = config.model, config.train.image_size
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(
@@ -31,9 +29,8 @@ def first_model(config: Config, classes: list[str]) -> tuple[Architecture, Schem
         )
         if model.weights == "none" and not declarations(config).allows(Trait.BATCHNORM_STATISTICS):
             _calibrate(detector, image_size)
-    schema = schema_of(detector, model.freeze)
-    architecture = detector.architecture.model_copy(update={"image_size": image_size})
-    return architecture, schema, read_state(detector, schema.shapes(*Kind))
+    detector.architecture = detector.architecture.model_copy(update={"image_size": image_size})
+    return detector
 
 
 @torch.no_grad()

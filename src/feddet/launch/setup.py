@@ -15,7 +15,7 @@ from feddet.data.plan import DataPlan, plan_again, plan_data
 from feddet.errors import FeddetError
 from feddet.launch.choices import settled
 from feddet.launch.credentials import hand_out, read_authority
-from feddet.launch.summary import idle_cores, method_of, summary_of
+from feddet.launch.summary import idle_cores, method_of, summary_of, too_few_queries
 from feddet.runs import database
 from feddet.runs.checkpoints import default_round
 from feddet.runs.directory import RunDirectory
@@ -96,13 +96,18 @@ def _create(
     for line in (*method_of(config), *([] if requested.train.threads else idle_cores(config))):
         say(line)
 
-    from feddet.launch.first_model import first_model  # seconds of imports, so after the checks
+    # Importing torch takes seconds, so it waits until the quick checks have passed.
+    from feddet.detectors.state import read_state, schema_of
+    from feddet.launch.first_model import first_model
 
-    architecture, schema, tensors = first_model(config, plan.classes)
+    detector = first_model(config, plan.classes)
+    schema = schema_of(detector, config.model.freeze)
     origin = {"none": "random weights", "pretrained": "pretrained weights"}
     say(
         f"model: {config.model.name}, from {origin.get(config.model.weights, config.model.weights)}"
     )
+    for note in too_few_queries(detector.queries, plan.image_sets()):
+        say(f"note: {note}")
     for samples in plan.image_sets():  # an unreadable image is found now
         CachedImages(samples, config.train.image_size)
 
@@ -113,12 +118,12 @@ def _create(
         if run.manifest_file.exists():
             raise FeddetError(f"another run has just been set up in {run.root}")
         run.checkpoints.mkdir(exist_ok=True)
-        save(run.fixed, {name: tensors[name] for name in schema.shapes(Kind.FIXED)})
-        save(run.checkpoint(0), {name: tensors[name] for name in schema.trained()})
+        save(run.fixed, read_state(detector, schema.shapes(Kind.FIXED)))
+        save(run.checkpoint(0), read_state(detector, schema.trained()))
         manifest = Manifest(
             id=secrets.token_hex(6),
             config=config,
-            architecture=architecture,
+            architecture=detector.architecture,
             tensors=schema,
             fixed_sha256=files.sha256_of(run.fixed),
             data_sha256=plan.sha256(),

@@ -1,9 +1,10 @@
 """What setting up a run says of it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from feddet.config.model import Config
 from feddet.data.plan import DataPlan
+from feddet.data.sample import Sample
 from feddet.federation.build import dp_sgd
 from feddet.machine import cores
 
@@ -37,4 +38,16 @@ def idle_cores(config: Config) -> Iterator[str]:
         yield (
             f"note: without a GPU, `--set train.threads={each}` is faster on a machine that "
             "nothing else is using"
+        )
+
+
+def too_few_queries(queries: int | None, image_sets: Iterable[list[Sample]]) -> Iterator[str]:
+    """A note if some images hold more objects than a DETR with so many queries can find."""
+    counts = [len(sample.annotations.labels) for samples in image_sets for sample in samples]
+    if queries and (crowded := [count for count in counts if count > queries]):
+        yield (
+            f"this model has {queries:,} queries, so it can never find more objects than that in "
+            f"an image, but {len(crowded):,} of the {len(counts):,} images hold more (up to "
+            f"{max(crowded):,}): use a YOLO, such as model.name=yolov8n, or cut the images into "
+            "tiles"
         )

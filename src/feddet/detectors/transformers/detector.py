@@ -11,35 +11,33 @@ from unittest.mock import patch
 
 import torch
 import transformers
-from torch import Tensor, nn
+from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from feddet.config.architecture import Architecture
-from feddet.detectors import detr
+from feddet.detectors.detr import Detr
 from feddet.detectors.geometry import extent, to_cxcywh, to_xyxy
-from feddet.detectors.interface import Detector, Targets
+from feddet.detectors.interface import Targets
 from feddet.detectors.layouts import parse_layout
 from feddet.detectors.transformers.layout import Layout
 from feddet.detectors.transformers.network import build
 from feddet.detectors.transformers.processor import processor_for
 
-_HEAD_PARTS = (
-    "class_labels_classifier", "class_embed", "score_head",
-    "bbox_predictor", "bbox_embed", "bbox_head", "lqe_layers",
-)  # fmt: skip
 _SOFTMAX_MODELS = ("detr", "table-transformer", "yolos")  # the last logit is "no object"
 # What the library's box check and SciPy's matching say of predictions that are not finite.
 _NOT_FINITE = re.compile(r"boxes\d must be in|invalid numeric entries|cost matrix is infeasible")
 
 
-class TransformersDetector(Detector):
+class TransformersDetector(Detr):
     network: Any
 
     def __init__(self, architecture: Architecture) -> None:
         self._layout = parse_layout(Layout, architecture.layout)
         super().__init__(architecture, build(self._layout, architecture.classes))
-        self._softmax = self.network.config.model_type in _SOFTMAX_MODELS
-        self._queries = getattr(self.network.config, "num_queries", 0)
+        config = self.network.config
+        self._softmax = config.model_type in _SOFTMAX_MODELS
+        yolos_queries = getattr(config, "num_detection_tokens", None)
+        self.queries = getattr(config, "num_queries", yolos_queries)
         # The library decodes boxes and computes the loss inside its forward pass. So that pass is
         # in float32, and only the parts that do most of the arithmetic are under autocast.
         for name, part in self.network.base_model.named_children():
@@ -60,9 +58,6 @@ class TransformersDetector(Detector):
                 raise
         return {"set": images.new_full((), torch.nan, requires_grad=True)}
 
-    def class_layers(self) -> list[nn.Module]:
-        return detr.class_layers(self.network)
-
     def candidates(self, images: Tensor) -> tuple[Tensor, Tensor]:
         outputs = self._forward(images)
         logits = outputs.logits
@@ -71,9 +66,6 @@ class TransformersDetector(Detector):
 
     def in_backbone(self, name: str) -> bool:
         return "backbone." in name or name.startswith("vit.")
-
-    def in_head(self, name: str) -> bool:
-        return any(part in name for part in _HEAD_PARTS)
 
     def deployed(self) -> Self:
         twin = super().deployed()
@@ -100,7 +92,7 @@ class TransformersDetector(Detector):
         if strides := getattr(config, "feat_strides", None):
             cells = sum((height // stride) * (width // stride) for stride in strides)
             # Past the config's check of types, since ONNX export makes this a symbol.
-            vars(config)["num_queries"] = torch.sym_min(self._queries, cells)
+            vars(config)["num_queries"] = torch.sym_min(self.queries, cells)
 
     def _mixed(self, forward: Callable[..., object], *args: object, **kwargs: object) -> object:
         with self.autocast(next(self.network.parameters())):

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from feddet.config.architecture import Architecture
-from feddet.detectors import detr
+from feddet.detectors.detr import Detr
 from feddet.detectors.geometry import extent, to_xyxy
 from feddet.detectors.interface import Targets
 from feddet.detectors.ultralytics.changes import apply_changes
@@ -13,14 +13,13 @@ from feddet.detectors.ultralytics.common import UltralyticsDetector, library_bat
 from feddet.detectors.ultralytics.layout import Layout
 from feddet.detectors.ultralytics.library import tasks
 
-_HEAD_PARTS = ("score_head", "bbox_head", "denoising_class_embed")
 
-
-class RtDetr(UltralyticsDetector):
+class RtDetr(UltralyticsDetector, Detr):
     def __init__(self, architecture: Architecture, layout: Layout) -> None:
         description = layout.as_yaml(len(architecture.classes))
         super().__init__(architecture, tasks.RTDETRDetectionModel(description, verbose=False))
         apply_changes(self.network, layout.changes)
+        self.queries = self.head.num_queries
 
     def loss(self, images: Tensor, targets: Targets, progress: float) -> dict[str, Tensor]:
         batch = library_batch(images, targets)
@@ -28,15 +27,9 @@ class RtDetr(UltralyticsDetector):
         total, _ = self.network.loss(batch, self._decode(images, batch))
         return {"set": total}
 
-    def class_layers(self) -> list[nn.Module]:
-        return detr.class_layers(self.network)
-
     def candidates(self, images: Tensor) -> tuple[Tensor, Tensor]:
         _, (boxes_cxcywh, logits, *_) = self._decode(images, None)  # (layers, n, queries, ...)
         return to_xyxy(boxes_cxcywh[-1]) * extent(images), logits[-1].sigmoid()
-
-    def in_head(self, name: str) -> bool:
-        return any(part in name for part in _HEAD_PARTS)
 
     def _decode(self, images: Tensor, batch: dict[str, Any] | None) -> Any:
         """The decoder refines boxes in every layer, so all of it runs in float32."""
