@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from feddet.cli.services import become
+from feddet.cli.services import set_up_service
 from feddet.tensors.schema import Kind
 from feddet_client.hosting import host
 from feddet_client.hosting.options import Options
@@ -56,5 +56,5 @@ def serve(folder, address, faults):
 
 
 if __name__ == "__main__":
-    become("client")
+    set_up_service("client")
     serve(Path(sys.argv[1]), sys.argv[2], dict(pair.split("=") for pair in sys.argv[3:]))

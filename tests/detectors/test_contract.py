@@ -52,6 +52,12 @@ def test_overfits_and_maps_boxes_back_to_the_original_pixels(detector):
     assert_finds_the_objects(detector)
 
 
+def test_a_detector_without_suppression_states_its_queries(detector):
+    detector.network.eval()
+    boxes_xyxy, _ = detector.candidates(torch.zeros(1, 3, 320, 320))
+    assert detector.queries == (None if detector.nms_iou else boxes_xyxy.shape[1])
+
+
 def test_finds_the_same_in_mixed_precision_and_when_deployed(detector):
     deployed = detector.deployed()
     assert_finds_the_objects(deployed)

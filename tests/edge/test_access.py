@@ -16,7 +16,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 )
 
 import feddet
-from feddet.launch.credentials import hand_out, read_authority
+from feddet.launch.credentials import issue_credentials, read_authority
 from feddet.runs import database
 from feddet.runs.members import Members
 from feddet.v1 import admin_pb2
@@ -210,6 +210,8 @@ def test_two_copies_of_the_admins_folder_each_renew(run, tmp_path):
 
 def test_a_live_runs_certificates_are_not_replaced(run, tmp_path):
     with pytest.raises(feddet.FeddetError, match="in use"):
-        hand_out(run.directory, run.manifest, tmp_path / "elsewhere", run.directory.evaluator)
+        issue_credentials(
+            run.directory, run.manifest, tmp_path / "elsewhere", run.directory.evaluator
+        )
 
     assert run.member("client-1").task().round == 1

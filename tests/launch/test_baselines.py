@@ -9,7 +9,7 @@ import feddet
 from feddet.config.loading import settings_of, validate
 from feddet.data.plan import plan_data
 from feddet.launch.baselines import baseline_configs
-from feddet.report.summary import baselines_table
+from feddet.report.tables import baselines_table
 from feddet.runs.directory import RunDirectory
 from feddet.runs.results import Results, RoundResult
 from feddet.scoring.score import ClassScore, Score

@@ -12,7 +12,7 @@ from feddet.config.loading import as_yaml
 from feddet.data.plan import DataPlan
 from feddet.data.sample import Sample, Share
 from feddet.federation.schedule import next_scored
-from feddet.launch.choices import settled
+from feddet.launch.choices import resolve_config
 from feddet.launch.request import requested_config
 from feddet.runs.directory import RunDirectory
 from feddet.training.batches import images_per_step
@@ -35,7 +35,7 @@ def requested(settings):
 
 
 def chosen(settings=None, **data):
-    return settled(requested(settings or {}), plan(**data))
+    return resolve_config(requested(settings or {}), plan(**data))
 
 
 @pytest.mark.parametrize("images", [(10, 10), (1000, 1400), (40_000, 60_000)])
@@ -80,7 +80,7 @@ def test_a_stored_config_asks_for_the_same_run(tmp_path):
 
     again = requested_config(path, RunDirectory(tmp_path), None, {})
 
-    assert settled(again, plan()) == continued(stored, again, "run") == stored
+    assert resolve_config(again, plan()) == continued(stored, again, "run") == stored
     path.write_text(as_yaml(stored) + "rounds: 1000")
     with pytest.raises(FeddetError, match="set only one"):
         requested_config(path, RunDirectory(tmp_path), None, {})

@@ -8,7 +8,7 @@ from feddet import FeddetError
 from feddet.config.changes import continued
 from feddet.config.loading import validate
 from feddet.federation.build import declarations
-from feddet.launch.choices import settled
+from feddet.launch.choices import resolve_config
 from feddet.launch.request import requested_config
 from feddet.runs.directory import RunDirectory
 from feddet.wire.connection import parse_config
@@ -86,4 +86,4 @@ def test_under_differential_privacy_the_config_tells_nothing_of_the_data(setting
 
 def test_a_private_run_of_invited_sites_can_give_its_length_in_epochs():
     settings = PRIVATE | {"partition.clients": 0, "epochs": 5, "strategy.name": "fedsgd"}
-    assert settled(requested(settings), plan(images=(), labels=())).rounds == 50
+    assert resolve_config(requested(settings), plan(images=(), labels=())).rounds == 50

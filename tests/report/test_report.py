@@ -3,6 +3,7 @@
 import base64
 import csv
 import os
+import shutil
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
@@ -10,6 +11,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import feddet
+from feddet.data.scenes import generate
 from feddet.report.comparison import compared_models, gains
 from feddet.report.groups import groups_of, summary_of
 from feddet.report.records import read_runs
@@ -171,6 +173,14 @@ def test_bad_input_is_named_and_nothing_is_written(tmp_path):
     with pytest.raises(feddet.FeddetError, match=r"round-0004\.test\.json is damaged"):
         feddet.write_report(run, out=out)
     assert not out.exists()
+
+
+@pytest.mark.parametrize("named_by", ["", "data.yaml"])
+def test_a_report_keeps_out_of_a_data_set_however_it_is_named(tmp_path, named_by):
+    data = shutil.copytree(generate(8, 0), tmp_path / "data")
+    run = made_up_run(tmp_path / "run", done=0, settings={"data.path": data / named_by})
+    with pytest.raises(feddet.FeddetError, match="inside the data set"):
+        feddet.write_report(run, out=data / "report")
 
 
 @pytest.mark.slow

@@ -5,7 +5,7 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from feddet.cli.score import score
+from feddet.cli.results import score
 from feddet.errors import FeddetError
 from feddet.scoring.coco_files import score_files
 from tests.scoring import oracle

@@ -23,7 +23,7 @@ from feddet import files, seeds
 from feddet.config.architecture import Architecture
 from feddet.config.loading import validate
 from feddet.federation.schedule import steps_per_round
-from feddet.launch.credentials import hand_out
+from feddet.launch.credentials import issue_credentials
 from feddet.runs import database
 from feddet.runs.directory import RunDirectory
 from feddet.runs.history import Cost, History
@@ -87,7 +87,7 @@ def make_run(root, clients, settings, schema):
         Members(connection).add(staff + clients)
         History(connection).commit(0, files.sha256_of(run.checkpoint(0)), Cost())
     run.write_manifest(manifest)
-    hand_out(run, manifest, run.clients, run.evaluator)
+    issue_credentials(run, manifest, run.clients, run.evaluator)
     return run
 
 

@@ -11,7 +11,7 @@ from feddet.errors import FeddetError
 from feddet.sweeps.definition import read_sweep
 from feddet.sweeps.jobs import divide_cores
 from feddet.sweeps.names import run_name
-from feddet.sweeps.survey import Pending
+from feddet.sweeps.pending import Pending
 from tests.data.folders import kitti_frames, write
 
 SWEEP = """\

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from feddet.cli import data, evaluate, models, report, runs, score, services, sites, sweep
+from feddet.cli import data, models, results, runs, services, sites
 from feddet.config.ultralytics_names import OUR_NAMES
 from feddet.errors import ERROR_PREFIX, FeddetError
 from feddet.machine import share_cores
@@ -23,13 +23,13 @@ app = typer.Typer(
 
 for command in (
     runs.run,
-    runs.results,
-    sweep.sweep,
-    evaluate.evaluate,
-    report.report,
+    results.results,
+    runs.sweep,
+    results.evaluate,
+    results.report,
     models.predict,
     models.export,
-    score.score,
+    results.score,
     sites.invite,
     sites.join,
     sites.status,

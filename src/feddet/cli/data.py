@@ -1,4 +1,4 @@
-"""`feddet data`."""
+"""`feddet data inspect`, `split` and `labels`."""
 
 import json
 import sys
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from feddet.cli.options import AsJson
 from feddet.errors import FeddetError
 
 if TYPE_CHECKING:
@@ -19,7 +20,6 @@ app = typer.Typer(
 )
 
 DataPath = Annotated[Path, typer.Argument(help="A data set's folder, data.yaml or COCO file.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 _WARNINGS_OF_A_KIND = 10
 
@@ -151,7 +151,7 @@ def _print_table(headings: Iterable[str], rows: dict[str, list[int]]) -> None:
     for name, counts in rows.items():
         table.add_row(Text(_printable(name)), *(f"{count:,}" for count in counts))
     if rows:
-        Console(width=10_000).print(table)  # Long lines, rather than numbers cut short.
+        Console(width=10_000).print(table)  # So wide that no number is cut short.
 
 
 def _say(text: str, *, err: bool = False) -> None:
@@ -159,6 +159,6 @@ def _say(text: str, *, err: bool = False) -> None:
 
 
 def _printable(text: str) -> str:
-    """File and class names can hold terminal escapes, and letters that the output cannot."""
+    """Escape terminal codes in a name, and letters that the output's encoding lacks."""
     plain = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
     return plain.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding)

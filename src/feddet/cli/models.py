@@ -7,16 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from feddet.cli.options import AsJson, DeviceChoice
+from feddet.cli.options import AsJson, DeviceChoice, Round, Run
 
 if TYPE_CHECKING:
     from feddet.inference.results import Prediction
-
-Run = Annotated[Path, typer.Argument(help="A run directory.")]
-Round = Annotated[
-    int | None,
-    typer.Option("--round", min=0, help="The round whose model to use, if not the best."),
-]
 
 
 def predict(
@@ -127,13 +121,13 @@ def _summary(result: "Prediction") -> Iterator[str]:
     yield f"Found     {found or 'nothing'}, from confidence {result.confidence:g}"
     yield f"Speed     {speed.frames_per_s:.1f} frames/s"
     yield f"Latency   median {speed.latency_median_ms:.0f} ms, p95 {speed.latency_p95_ms:.0f} ms"
-    if steadiness := result.consistency:
-        yield f"Tracks    {steadiness.tracks:,}"
-        if steadiness.flicker is not None:
-            yield f"Flicker   {steadiness.flicker:.1%} of a track's frames"
-        if steadiness.jitter is not None:
-            yield f"Jitter    {steadiness.jitter:.1%} of a box's size"
-        if identity := steadiness.identity:
+    if consistency := result.consistency:
+        yield f"Tracks    {consistency.tracks:,}"
+        if consistency.flicker is not None:
+            yield f"Flicker   {consistency.flicker:.1%} of a track's frames"
+        if consistency.jitter is not None:
+            yield f"Jitter    {consistency.jitter:.1%} of a box's size"
+        if identity := consistency.identity:
             matched = f"{identity.matched:,} of {identity.labelled:,} labelled boxes matched"
             yield f"Switches  {identity.switches:,}, with {matched}"
     yield f"Results   {result.out}"

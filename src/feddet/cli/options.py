@@ -14,6 +14,11 @@ class DeviceChoice(StrEnum):
 
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Run = Annotated[Path, typer.Argument(help="The run directory.")]
+Round = Annotated[
+    int | None,
+    typer.Option("--round", min=0, help="The round whose model to use, if not the best."),
+]
 Aggregator = Annotated[
     str | None,
     typer.Option(metavar="HOST:PORT", envvar="FEDDET_AGGREGATOR", help="Where the aggregator is."),

@@ -1,14 +1,19 @@
-"""`feddet run`, `init` and `results`."""
+"""`feddet run`, `init` and `sweep`."""
 
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
+import rich
 import typer
 
 from feddet.cli.options import AsJson, Listen, Metrics
+from feddet.cli.results import print_results
+
+if TYPE_CHECKING:
+    from feddet.sweeps.results import SweepResults
 
 ConfigArgument = Annotated[
     str | None,
@@ -26,7 +31,7 @@ Assignments = Annotated[
 
 @contextmanager
 def stoppable(what: str) -> Iterator[None]:
-    """Ctrl-C, SIGTERM and the end of a supervising parent all unwind the block, and say so."""
+    """Leave the block cleanly on Ctrl-C, on SIGTERM, or when a supervising parent ends."""
     from feddet.launch.children import follow_parent
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -73,7 +78,7 @@ def run(
             metrics=metrics,
             baselines=baselines,
         )
-    _print_results(directory.root, as_json=as_json, by_round=False)
+    print_results(directory.root, as_json=as_json, by_round=False)
 
 
 def init(
@@ -109,39 +114,50 @@ def init(
     typer.echo(f"ready for `feddet aggregator {root}`", err=True)
 
 
-def results(
-    run: Annotated[Path, typer.Argument(help="The run directory.")], as_json: AsJson = False
+def sweep(
+    file: Annotated[Path, typer.Argument(help="The sweep: a YAML file.")],
+    out: Annotated[
+        Path | None, typer.Option(help="The folder for its runs. By default runs/FILE.")
+    ] = None,
+    data: Data = None,
+    assignments: Assignments = None,
+    jobs: Annotated[
+        int | None,
+        typer.Option(min=1, help="Runs at once. By default one, or all that fit the cluster."),
+    ] = None,
+    ray: Annotated[
+        str | None,
+        typer.Option(
+            metavar="HOST:PORT",
+            help="Train on this Ray cluster, or `auto`. Every node must have --out and the data "
+            "at the same paths.",
+        ),
+    ] = None,
+    as_json: AsJson = False,
 ) -> None:
-    """Show a run's scores and costs, round by round."""
-    _print_results(run, as_json=as_json, by_round=True)
+    """Train and compare variants of a config over several seeds, or continue doing so."""
+    from feddet.config.loading import parse_assignments
+    from feddet.sweeps import api
+    from feddet.sweeps.results import RunsFailed
+
+    settings = parse_assignments(assignments or ())
+    try:
+        with stoppable("sweep"):
+            results = api.sweep(file, out, data=data, set=settings, jobs=jobs, ray=ray)
+    except RunsFailed as error:
+        _print_sweep(error.results, as_json=as_json)
+        raise
+    _print_sweep(results, as_json=as_json)
 
 
-def _print_results(run: Path, *, as_json: bool, by_round: bool) -> None:
-    from feddet.runs.directory import RunDirectory
-    from feddet.runs.results import results
-
-    found = results(run)
+def _print_sweep(results: "SweepResults", *, as_json: bool) -> None:
     if as_json:
-        typer.echo(found.model_dump_json(indent=2))
+        typer.echo(results.model_dump_json(indent=2))
         return
 
-    from rich.console import Console
+    from feddet.sweeps.results import sweep_table
 
-    from feddet.report.summary import baselines_table, latest_table, protection_lines, rounds_table
-
-    console = Console()
-    if by_round:
-        console.print(rounds_table(found))
-    console.print(latest_table(found) or "No round has been scored yet.")
-    if gains := baselines_table(found):
-        console.print(gains)
-    for line in protection_lines(found):
-        typer.echo(line)
-    for caveat in found.caveats:
-        typer.echo(f"note: {caveat}")
-    if found.best_round:
-        partial = " (partial)" * bool(found.rounds[found.best_round - 1].absent)
-        typer.echo(f"best round: {found.best_round}{partial}")
-    typer.echo(f"weights: {found.weights_sha256}")
-    if (scene := RunDirectory(run).scene).exists():
-        typer.echo(f"one scene as each model sees it: {scene}")
+    rich.print(sweep_table(results))
+    for run in (run for variant in results.variants for run in variant.runs):
+        for caveat in run.caveats:
+            typer.echo(f"note: {run.path.name}: {caveat}")

@@ -7,13 +7,13 @@ from typing import Annotated
 
 import typer
 
-from feddet.cli.options import Aggregator, Device, Listen, Metrics, MovedData
+from feddet.cli.options import Aggregator, Device, Listen, Metrics, MovedData, Run
 
 _METRICS_PORT = 9464
 
 
-def become(service: str) -> None:
-    """Log as a service, and stop cleanly on a signal or when `feddet run` has gone."""
+def set_up_service(service: str) -> None:
+    """Configure logging, and exit cleanly on a signal or when a parent `feddet run` has ended."""
     from feddet import logs
     from feddet.launch.children import follow_parent
 
@@ -23,13 +23,9 @@ def become(service: str) -> None:
     follow_parent()
 
 
-def aggregator(
-    run: Annotated[Path, typer.Argument(help="The run directory.")],
-    listen: Listen = None,
-    metrics: Metrics = None,
-) -> None:
+def aggregator(run: Run, listen: Listen = None, metrics: Metrics = None) -> None:
     """Serve one run until it is finished."""
-    become("aggregator")
+    set_up_service("aggregator")
     from feddet.runs.directory import RunDirectory
     from feddet.wire.addresses import Address
     from feddet_aggregator.server import serve
@@ -47,7 +43,7 @@ def client(
     device: Device = None,
 ) -> None:
     """Train local partitions. Replicas share them out."""
-    become("client")
+    set_up_service("client")
     from feddet_client.hosting.host import serve
     from feddet_client.hosting.options import Options
 
@@ -61,7 +57,7 @@ def evaluator(
     device: Device = None,
 ) -> None:
     """Score each round on the central validation set."""
-    become("evaluator")
+    set_up_service("evaluator")
     from feddet_evaluator.service import serve
 
     serve(folder, aggregator, data, device)

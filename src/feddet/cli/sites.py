@@ -5,10 +5,11 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
+import rich
 import typer
 
 from feddet.cli.options import Aggregator, AsJson, Device
-from feddet.cli.services import become
+from feddet.cli.services import set_up_service
 from feddet.errors import FeddetError
 
 Name = Annotated[str, typer.Argument(help="The site's name.")]
@@ -88,7 +89,7 @@ def join(
 
     The site remembers its choices, so a restart needs only the token and any --state.
     """
-    become("client")
+    set_up_service("client")
     from feddet_client.hosting.enrolment import enrol
     from feddet_client.hosting.host import serve
     from feddet_client.hosting.options import Options
@@ -113,7 +114,6 @@ def join(
 def status(run: Run = Path(), aggregator: Aggregator = None, as_json: AsJson = False) -> None:
     """Show the round, each client, and whom the run is waiting for."""
     from google.protobuf.json_format import MessageToJson
-    from rich.console import Console
 
     from feddet.report.progress import headline, member_table, partial_label
     from feddet.wire.admin import Admin
@@ -130,7 +130,7 @@ def status(run: Run = Path(), aggregator: Aggregator = None, as_json: AsJson = F
     typer.echo(headline(now))
     if now.HasField("map50"):
         typer.echo(f"mAP50 {now.map50:.3f} after round {now.scored_round}{partial_label(now)}")
-    Console().print(member_table(now))
+    rich.print(member_table(now))
 
 
 def revoke(name: Name, run: Run = Path(), aggregator: Aggregator = None) -> None:

@@ -19,14 +19,14 @@ def to_xyxy(boxes_cxcywh: Tensor) -> Tensor:
 
 
 def extent(images: Tensor) -> Tensor:
-    """(4,) by which boxes in shares of these images become boxes in pixels."""
+    """(width, height, width, height), which scales normalized boxes to pixels."""
     height, width = images.shape[-2:]
     one = images.new_ones((), dtype=torch.float32)  # a traced size must not become a constant
     return torch.stack([one * width, one * height] * 2)
 
 
 def iou(a_xyxy: Tensor, b_xyxy: Tensor) -> Tensor:
-    """Of each box with its counterpart. The two broadcast."""
+    """The IoU of each box with its counterpart, after broadcasting."""
     low = torch.maximum(a_xyxy[..., :2], b_xyxy[..., :2])
     high = torch.minimum(a_xyxy[..., 2:], b_xyxy[..., 2:])
     shared = (high - low).clamp(min=0).prod(dim=-1)

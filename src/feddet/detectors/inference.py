@@ -32,7 +32,7 @@ def find_objects(
 ) -> list[Detections]:
     """`fitted` comes from `fitting.fit`, and `original_sizes` are (width, height) before it."""
     device, detector.max_detections = device_of(detector), max(max_detections, MAX_DETECTIONS)
-    if detector.network.training:  # visiting every layer costs a tenth of a video frame
+    if detector.network.training:  # A needless `eval` would add a tenth to a video frame's time.
         detector.network.eval()
     # Batching only equal shapes keeps an image's boxes independent of its neighbours.
     by_shape = defaultdict(list)
@@ -58,7 +58,7 @@ def find_objects(
 def _detect(
     detector: Detector, canvas: Pixels, min_confidence: float, images_per_pass: int
 ) -> list[Floats]:
-    """Each image's rows, from (n, height, width, 3) bytes."""
+    """Run `Detector.detect` on (n, height, width, 3) bytes, a few images at a time."""
     found = []
     for part in torch.from_numpy(canvas).split(images_per_pass):
         images = part.to(device_of(detector)).permute(0, 3, 1, 2).float().div_(255)

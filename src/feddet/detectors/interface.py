@@ -33,11 +33,11 @@ class Detector(ABC):
     network's mode. No method may fuse or otherwise alter the network.
     """
 
-    nms_iou: float | None = None  # None for a network that is trained not to repeat itself
+    nms_iou: float | None = None  # None for a network that needs no non-maximum suppression
     one_label = False  # whether a box competes only in its best class, which lowers AP
-    max_detections = MAX_DETECTIONS  # that `detect` returns for an image; its caller sets this
+    max_detections = MAX_DETECTIONS  # for one image; the caller of `detect` may raise it
     queries: int | None = None  # a DETR finds at most one object with each of its queries
-    native_suffix = ""  # of what `save_native` writes; none for a folder
+    native_suffix = ""  # of the file that `save_native` writes, or empty for a folder
 
     def __init__(self, architecture: Architecture, network: nn.Module) -> None:
         self.architecture = architecture
@@ -75,7 +75,7 @@ class Detector(ABC):
         """For each image, (k, 6) float32 rows of x1, y1, x2, y2, confidence, label; best first."""
         boxes_xyxy, scores = self.candidates(images)
         if self.precision == torch.float16 and not (boxes_xyxy.sum() + scores.sum()).isfinite():
-            with self.in_precision(torch.float32):  # or an overflow would pass for an empty image
+            with self.in_precision(torch.float32):  # An overflow would look like an empty image.
                 boxes_xyxy, scores = self.candidates(images)
         if self.one_label:
             scores = scores.where(scores == scores.amax(dim=-1, keepdim=True), -1)

@@ -1,4 +1,4 @@
-"""Between a family's typed layout and the plain data of an `Architecture`."""
+"""Converts between a family's typed layout and the plain data of an `Architecture`."""
 
 from typing import TypeVar
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from feddet.detectors.device import device_of
 from feddet.detectors.interface import Detector
 
-_NEVER = -30.0  # a logit whose chance, loss and gradient are nothing
+_MASKED_LOGIT = -30.0  # so low that its probability, loss and gradient are all but zero
 
 
 class ClassMask:
@@ -26,7 +26,7 @@ class ClassMask:
 
     @contextmanager
     def leaving_out(self, classes: Sequence[int]) -> Iterator[None]:
-        """The backward pass reads the mask too, so it belongs inside."""
+        """Mask these classes. The backward pass reads the mask too, so run it inside the block."""
         self._left_out[list(classes)] = True
         try:
             yield
@@ -36,8 +36,8 @@ class ClassMask:
     def _masked(self, layer: nn.Module, _: object, output: Tensor) -> Tensor:
         axis, count = -1 if isinstance(layer, nn.Linear) else 1, len(self._left_out)
         logits, no_object = output.movedim(axis, -1).tensor_split([count], -1)
-        masked = torch.where(self._left_out, _NEVER, logits)
-        if no_object.shape[-1]:  # a softmax, in which their chance goes to "no object"
+        masked = torch.where(self._left_out, _MASKED_LOGIT, logits)
+        if no_object.shape[-1]:  # In a softmax, the masked probability goes to "no object".
             merged = torch.cat([logits.where(self._left_out, -torch.inf), no_object], -1)
             masked = torch.cat([masked, merged.logsumexp(-1, keepdim=True)], -1)
         return masked.movedim(-1, axis)

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 def join_run(
     connection: Connection, run: RunDescription, device: str, thread_count: int | None, replica: int
 ) -> Detector:
-    """It has the run's fixed tensors. The rest come with each task.
+    """Build the run's detector with its fixed tensors. The trained ones come with each task.
 
     With no `thread_count`, the threads follow the machine's load.
     """

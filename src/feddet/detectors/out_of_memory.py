@@ -23,7 +23,7 @@ _OUT_OF_MEMORY = re.compile(
     "|unable to find (an engine|a valid cuDNN algorithm)",
     re.IGNORECASE,
 )
-_PAUSES_S = (1, 2, 4, 8, 15)  # for another program to give memory back, once one image is too many
+_PAUSES_S = (1, 2, 4, 8, 15)  # If even one image fails, wait for other programs to free memory.
 _MOST_CALLS_BETWEEN_PROBES = 64
 
 
@@ -65,7 +65,7 @@ class PassSize(BaseModel):
 
 
 def _sizes(size: int) -> Iterator[int]:
-    """The first comes twice, so that a passing shortage changes no result."""
+    """The sizes to try. The first is tried twice, so that a brief shortage changes no result."""
     yield size
     while size:
         yield size

@@ -72,7 +72,7 @@ def read_model(path: Path) -> PickledModule:
 
 @contextmanager
 def _placeholders(path: Path) -> Iterator[None]:
-    """Lets torch's restricted unpickler meet only its own types and placeholders."""
+    """Have torch's restricted unpickler replace every class it does not trust by a placeholder."""
     allowed_by_others = serialization.get_safe_globals()
     serialization.clear_safe_globals()
     try:

@@ -19,7 +19,7 @@ def select(
 ) -> list[Tensor]:
     """`Detector.detect`'s rows, from (n, candidates, 4) boxes and (n, candidates, classes) scores.
 
-    A box competes in every class. `nms_iou` is None for a network that does not repeat itself.
+    A box competes in every class. `nms_iou` is None for a network that needs no suppression.
     """
     limit = most if nms_iou is None else _MAX_CANDIDATES
     found = []
@@ -35,13 +35,13 @@ def select(
 def _suppress(rows: Tensor, iou: float, most: int) -> Tensor:
     """Greedy suppression within each class, of rows that come best first.
 
-    OpenCV's, because importing torchvision takes seconds.
+    It uses OpenCV's, because importing torchvision takes seconds.
     """
     if len(rows) < 2:
         return rows
     table = rows.cpu().numpy().astype(np.float64)
     boxes_xywh = np.hstack([table[:, :2], table[:, 2:4] - table[:, :2]])
-    boxes_xywh[:, 0] += table[:, 5] * (np.ptp(table[:, :4]) + 1)  # classes side by side
+    boxes_xywh[:, 0] += table[:, 5] * (np.ptp(table[:, :4]) + 1)  # No two classes overlap.
     ranks = np.arange(len(rows), 0, -1, dtype=np.float32)
     # A row's fate depends only on better rows, so the long tail is read only if it is needed.
     count = 2 * most

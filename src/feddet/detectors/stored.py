@@ -20,6 +20,6 @@ def assemble(run: RunDescription, tensors: Tensors) -> Detector:
 
 
 def load_detector(run: Path, round_number: int | None = None) -> Detector:
-    """On the CPU. By default the best round's."""
+    """The model of one round, by default the best, on the CPU."""
     directory = RunDirectory(run)
     return assemble(directory.read_manifest(), whole_model(directory, round_number))

@@ -17,9 +17,9 @@ import torch
 from feddet.machine import cores
 
 _WINDOW_S = 0.5  # the system counts idle time in hundredths of a second
-# Shares of a core that other programs may use before it is no longer taken, and is given up.
+# A core is taken if other programs use under 20% of it, and given up once they use over 35%.
 _BUSY_TO_TAKE, _BUSY_TO_KEEP = 0.2, 0.35
-_CORES_FOR_EACH_SPARE = 8  # so that on a large machine a short task of another's costs nothing
+_CORES_FOR_EACH_SPARE = 8  # One core in so many is left free for other programs' short tasks.
 _HOLD_FACTOR, _LONGEST_HOLD_S = 10, 600
 
 
@@ -55,7 +55,7 @@ class ThreadPolicy:
         if window_s >= _WINDOW_S:
             self._last, free = now, (own_s + idle_s) / window_s
             if self._count > 1 and free < self._count - _BUSY_TO_KEEP:
-                # What it got includes time taken from others. Only one thread shows what is free.
+                # Its CPU time includes some taken from others, so it measures anew with one thread.
                 self._count = 1
                 hold_s = min(_HOLD_FACTOR * min(window_s, own_s), _LONGEST_HOLD_S)
                 self._held_until_s = now.clock_s + hold_s
@@ -96,7 +96,7 @@ def described() -> str:
 
 @contextmanager
 def following_load() -> Iterator[None]:
-    """Inside, `adapt` sets the count. Afterwards it is the caller's again."""
+    """Let `adapt` set torch's thread count inside the block, and restore the count afterwards."""
     if _is_explicit() or _most.get():
         yield
         return
@@ -110,7 +110,7 @@ def following_load() -> Iterator[None]:
 
 
 def adapt() -> None:
-    """Call it between steps or batches."""
+    """Fit the thread count to the machine's load. Call it between steps or batches."""
     if ceiling := _most.get():
         _set(_policy.count(ceiling))
 

@@ -8,11 +8,11 @@ from feddet.config.training import USUAL_BATCH_SIZE
 from feddet.config.unused import without_unused
 from feddet.data.plan import plan_data
 from feddet.errors import FeddetError
-from feddet.launch.choices import passes_a_round
+from feddet.launch.choices import epochs_per_round
 from feddet.runs.directory import RunDirectory
 from feddet.runs.results import ALONE_PREFIX, BASELINES_FOLDER, CENTRALIZED
 
-# A lone client waits for nobody, and has no drift to correct and no link to spare.
+# A baseline is ordinary training by one client, so whatever serves federation is switched off.
 _ALONE = {
     "partition.clients": 1,
     "participation.min_clients": 1,
@@ -68,16 +68,16 @@ def baseline_configs(run: RunDirectory, config: Config) -> dict[Path, Config]:
             "labels": {name: own for name, own in config.labels.items() if name == client},
             "participation.max_examples": max(count, config.participation.max_examples),
         }
-        if RunDirectory(root).manifest_file.exists():  # it keeps the count that it began with
+        if RunDirectory(root).manifest_file.exists():  # A stored baseline keeps its thread count.
             own["train.threads"] = None
         configs[root] = without_unused(validate(unprotected | length | own))
     return configs
 
 
 def _length(config: Config, sizes: list[int]) -> Settings:
-    """As many passes over the images as the federation makes, each scored at most once."""
-    rounds = max(1, round(config.epochs or config.rounds * passes_a_round(config, sizes)))
-    # FedSGD's batch was chosen to save rounds, which cost a lone client nothing.
+    """A baseline's length: a round of one epoch for each epoch that the federation trains."""
+    rounds = max(1, round(config.epochs or config.rounds * epochs_per_round(config, sizes)))
+    # FedSGD's batch was enlarged to save communication, so a baseline goes back to the usual one.
     batch_size = min(config.train.images_per_pass, USUAL_BATCH_SIZE)
     usual_batch = {"train.batch_size": batch_size, "train.accumulate": 1}
     chose_batch = config.strategy.name == "fedsgd" and config.epochs

@@ -27,11 +27,11 @@ class Child:
                 stdout=subprocess.PIPE if name == "aggregator" else log,
                 stderr=log,
                 env={**os.environ, _SUPERVISED: "1"},
-                start_new_session=True,  # Ctrl-C reaches the parent alone, which stops them in turn
+                start_new_session=True,  # Ctrl-C then reaches only the parent, which stops it.
             )
 
     def failure(self) -> FeddetError:
-        """Why it ended before the run did."""
+        """An error that says, from its log and exit status, why the process ended early."""
         code = self.process.wait()
         with self.log.open(errors="replace") as log:
             log.seek(self._log_start)

@@ -1,4 +1,4 @@
-"""Settles the settings that a config leaves to feddet, from the data that is on this machine."""
+"""Chooses the settings that a config leaves open, from the data that is on this machine."""
 
 import math
 from collections.abc import Iterable
@@ -15,18 +15,18 @@ from feddet.errors import FeddetError
 from feddet.federation import build
 from feddet.federation.selection import cohort_size
 
-# FedSGD's bytes grow with its rounds, and its accuracy hardly does past this many.
+# Past this many rounds, FedSGD sends ever more bytes and gains almost no accuracy.
 FEDSGD_ROUNDS = 600
-_FEWEST_IMAGES_A_CLIENT, _MOST_IMAGES_A_STEP = 4, 256
-_PIXELS_A_PASS = 2**19
+_FEWEST_IMAGES_PER_CLIENT, _MOST_IMAGES_PER_STEP = 4, 256
+_PIXELS_PER_PASS = 2**19
 _FEDSGD_SCORES = 20
-_FREEZE_AFTER = 0.08  # of the run
+_FREEZE_AFTER = 0.08  # as a share of the run's rounds
 _SKEW_THAT_MISLEADS_BATCHNORM = 0.4
 _SMALLEST_CROP = 128
-_OBJECTS_A_CROP = 2  # with more in an image, an epoch of crops would miss most of them
+_OBJECTS_PER_CROP = 2  # With more in an image, an epoch of crops would miss most of them.
 
 
-def settled(config: Config, plan: DataPlan) -> Config:
+def resolve_config(config: Config, plan: DataPlan) -> Config:
     if config.scoring.clients and not plan.validation:
         raise FeddetError(
             "scoring.clients needs a central validation set: set data.validation, or set "
@@ -55,7 +55,7 @@ def _members(config: Config, plan: DataPlan) -> Settings:
 def _strategy(config: Config, plan: DataPlan) -> Settings:
     if config.strategy.name != "auto":
         return {}
-    # AdamW needs thousands of steps, each of which would be a round.
+    # FedSGD spends a round on each step, so it suits Muon but not AdamW, which needs thousands.
     suits_fedsgd = config.epochs and config.train.optimizer == "muon" and len(plan.shares) > 1
     wants_local_steps = (
         config.train.steps
@@ -64,12 +64,12 @@ def _strategy(config: Config, plan: DataPlan) -> Settings:
         or config.strategy.steps_at_the_server
         or config.scoring.clients
         or config.transfer.preset != "exact"
-        or config.defence.gate  # one step's harm is lost in the noise of a score
-        or config.privacy.is_per_client  # every round is paid for
+        or config.defence.gate  # The gate could not tell one bad step from a score's noise.
+        or config.privacy.is_per_client  # Each round spends some of the privacy budget.
     )
     if suits_fedsgd and not wants_local_steps:
         return {"strategy.name": "fedsgd"}
-    # A whole round of "never this class" would undo what the sites that have it have taught.
+    # Without masking, a site that lacks a class would spend its round unlearning that class.
     masks = len(plan.shares) != 1 and config.strategy.mask_absent is not False
     masks = masks and not config.privacy.is_per_image
     return {"strategy.name": "fedavg", "strategy.mask_absent": config.strategy.mask_absent or masks}
@@ -79,14 +79,14 @@ def _step(config: Config, plan: DataPlan) -> Settings:
     train, is_fedsgd = config.train, config.strategy.name == "fedsgd"
     batch_size, accumulate = train.images_per_pass, train.accumulate or 1
     steps = 1 if is_fedsgd else train.steps
-    if config.privacy.is_per_image:  # no image count may decide anything
+    if config.privacy.is_per_image:  # Image counts are private, so they cannot set the steps.
         steps = steps or round(train.epochs / config.privacy.sample_rate)
     elif is_fedsgd and config.epochs and not (train.accumulate or config.privacy.is_per_client):
-        images = min(config.epochs * sum(_sizes(plan)) / FEDSGD_ROUNDS, _MOST_IMAGES_A_STEP)
+        images = min(config.epochs * sum(_sizes(plan)) / FEDSGD_ROUNDS, _MOST_IMAGES_PER_STEP)
         each = max(
-            _FEWEST_IMAGES_A_CLIENT, images / (len(plan.shares) * config.participation.share)
+            _FEWEST_IMAGES_PER_CLIENT, images / (len(plan.shares) * config.participation.share)
         )
-        most = max(USUAL_BATCH_SIZE, _PIXELS_A_PASS // train.image_size**2)
+        most = max(USUAL_BATCH_SIZE, _PIXELS_PER_PASS // train.image_size**2)
         accumulate = math.ceil(round(each) / (train.batch_size or most))
         batch_size = train.batch_size or round(each / accumulate)
     return {"train.batch_size": batch_size, "train.accumulate": accumulate, "train.steps": steps}
@@ -100,7 +100,7 @@ def _rounds(config: Config, plan: DataPlan) -> Settings:
             "under differential privacy per client the image counts are withheld, so steps cannot "
             "be turned into epochs: set rounds"
         )
-    return {"rounds": max(1, round(config.epochs / passes_a_round(config, _sizes(plan))))}
+    return {"rounds": max(1, round(config.epochs / epochs_per_round(config, _sizes(plan))))}
 
 
 def _batchnorm(config: Config, plan: DataPlan) -> Settings:
@@ -110,7 +110,7 @@ def _batchnorm(config: Config, plan: DataPlan) -> Settings:
         return {"train.freeze_batchnorm_from": 1}
     skew = _class_skew(_labelled(plan), config)
     freezes = config.strategy.name == "fedsgd" and skew > _SKEW_THAT_MISLEADS_BATCHNORM
-    # The statistics take some ten rounds to forget their first values.
+    # BatchNorm's running statistics take about ten rounds to forget their initial values.
     first = 1 + max(10, round(_FREEZE_AFTER * config.rounds))
     return {"train.freeze_batchnorm_from": first if freezes else None}
 
@@ -133,11 +133,11 @@ def _augmentation(config: Config, plan: DataPlan) -> Settings:
         for side in np.diff(sample.annotations.boxes_xyxy.reshape(-1, 2, 2), axis=1).max((1, 2))
     ]
     crop, mosaic = 0, USUAL_MOSAIC
-    if config.privacy.is_differential:  # the config is public, so the boxes may not shape it
+    if config.privacy.is_differential:  # The config is public, so it must not depend on the boxes.
         mosaic = 0
     elif sides and np.median(sides) > size / 2:
-        mosaic = 0  # a tile would shrink its object to a size that is never scored
-    elif sides and len(sides) <= _OBJECTS_A_CROP * len(samples):
+        mosaic = 0  # A mosaic would shrink large objects to a size that is never scored.
+    elif sides and len(sides) <= _OBJECTS_PER_CROP * len(samples):
         side = max(_SMALLEST_CROP, padded(math.ceil(1.5 * np.quantile(sides, 0.9))))
         areas = [s.width * s.height * k**2 for s, k in zip(samples, scales, strict=True)]
         crop = side if 3 * side**2 <= np.median(areas) else 0
@@ -152,7 +152,7 @@ def _noise(config: Config, plan: DataPlan) -> Settings:
     if not (accountant := build.accountant(config)):
         return {}
     if config.privacy.noise_multiplier is None:
-        # With invited sites to come, their number is known only to be at least this.
+        # Invited sites have yet to join, so this is only a lower bound on the number of clients.
         clients = max(config.partition.clients or 0, config.participation.min_clients)
         cohort = cohort_size(
             clients, config.participation, build.declarations(config).fewest_clients
@@ -167,8 +167,8 @@ def _noise(config: Config, plan: DataPlan) -> Settings:
     return {}
 
 
-def passes_a_round(config: Config, sizes: list[int]) -> float:
-    """Over the images of all the clients, which hold `sizes` of them."""
+def epochs_per_round(config: Config, sizes: list[int]) -> float:
+    """How many passes over all the images one round makes. `sizes` has each client's count."""
     train = config.train
     if config.privacy.is_per_image:
         return (train.steps or 1) * config.privacy.sample_rate * config.participation.share

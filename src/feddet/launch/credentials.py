@@ -26,8 +26,10 @@ def read_authority(path: Path) -> Authority:
     return authority
 
 
-def hand_out(run: RunDirectory, manifest: Manifest, clients: Path, evaluator: Path) -> None:
-    """Give each local member a home, unless it has one that is still good."""
+def issue_credentials(
+    run: RunDirectory, manifest: Manifest, clients: Path, evaluator: Path
+) -> None:
+    """Give each local member a folder with a key and a certificate, unless it has valid ones."""
     authority = read_authority(run.authority)
     homes = {Role.ADMIN: run.admin, Role.EVALUATOR: evaluator}
     clients.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -41,7 +43,7 @@ def hand_out(run: RunDirectory, manifest: Manifest, clients: Path, evaluator: Pa
                     f"{home.root} holds another run's credentials and state: move it away, or "
                     "choose another folder"
                 )
-        lacking = {m: home for m, home in local.items() if not _is_good(home, m, members)}
+        lacking = {m: home for m, home in local.items() if not _is_valid(home, m, members)}
         # A new certificate replaces the old, which a member of a live run may be using.
         with run.locked() if lacking else nullcontext():
             for member, home in lacking.items():
@@ -55,7 +57,7 @@ def hand_out(run: RunDirectory, manifest: Manifest, clients: Path, evaluator: Pa
                 home.finished_file.unlink(missing_ok=True)
 
 
-def _is_good(home: Home, member: Member, members: Members) -> bool:
+def _is_valid(home: Home, member: Member, members: Members) -> bool:
     if not home.membership_file.exists():
         return False
     identity = home.identity()

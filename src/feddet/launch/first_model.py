@@ -35,9 +35,9 @@ def first_model(config: Config, classes: list[str]) -> Detector:
 
 @torch.no_grad()
 def _calibrate(detector: Detector, image_size: int) -> None:
-    """Set BatchNorm's statistics from blotches of random colour, since no site's may be used.
+    """Set BatchNorm's statistics from random images, since privacy forbids using a site's.
 
-    Frozen at 0 and 1, they would let the signal of random weights fade to nothing.
+    If they stayed frozen at mean 0 and variance 1, a random network's activations would vanish.
     """
     side, layers = min(image_size, 128), batchnorms(detector.network).values()
     blotches = [torch.rand(8, 3, count, count) for count in (2, 4, 8, 16)]

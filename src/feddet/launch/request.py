@@ -1,7 +1,7 @@
-"""Works out which config a command means."""
+"""Works out which config and which output folder a command means."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -32,9 +32,20 @@ _MUON_FINE_TUNING = {"train.lr": 0.001, "train.weight_decay": 0.01}
 
 
 def output_of(source: ConfigSource, out: PathLike | None, data: PathLike | None) -> RunDirectory:
-    """By default, a folder in `runs` that is named after the config or the data."""
+    """The run directory: `out`, or else a folder in `runs` named after the config or the data."""
     origin = "run" if isinstance(source, Mapping) else source or data or "demo"
     return RunDirectory(Path(out or Path("runs", Path(origin).resolve().stem)))
+
+
+def require_outside_data(out: Path, data_folders: Iterable[Path]) -> None:
+    for data in data_folders:
+        if out.resolve().is_relative_to(data.resolve()):
+            raise FeddetError(f"{out} is inside the data set {data}: choose another --out")
+
+
+def overrides_of(settings: Mapping[str, Any], data: PathLike | None) -> Settings:
+    """What `--set` and `--data` change."""
+    return flatten(settings) | flatten({"data.path": Path(data)} if data else {})
 
 
 def requested_config(
@@ -44,8 +55,8 @@ def requested_config(
     overrides: Mapping[str, Any],
     say: Callable[[str], None] = lambda _: None,
 ) -> Config:
-    """With no source: the run's own config, else the defaults for real data, else the demo."""
-    changes = flatten(overrides) | flatten({"data.path": Path(data)} if data else {})
+    """With no `source`, use the stored run's config, else the defaults for `data`, else demo."""
+    changes = overrides_of(overrides, data)
     settings: Settings
     is_recipe = False
     if isinstance(source, Mapping):
@@ -70,7 +81,7 @@ def requested_config(
 def refuse_unused(
     config: Config, source: ConfigSource, overrides: Mapping[str, Any], say: Callable[[str], None]
 ) -> None:
-    """A recipe's setting, or one that an override has made needless, only gets a note."""
+    """Refuse a setting that has no effect. If a recipe or an override caused that, only note it."""
     changes = flatten(overrides)
     is_recipe = source is None or (not isinstance(source, Mapping) and source in recipes())
     for need in unused(config):
@@ -80,14 +91,14 @@ def refuse_unused(
 
 
 def _over_defaults(settings: Settings) -> Config:
-    """With the defaults that depend on other settings."""
+    """Fill in the defaults that depend on other settings, such as those of the model."""
     given = validate(settings)
     defaults = flatten({"train": training_defaults(given.model.name)})
     if (defaults | settings).get("train.optimizer") == "muon":
         from_scratch = given.model.weights == "none"
         defaults = (_MUON_FROM_SCRATCH if from_scratch else _MUON_FINE_TUNING) | defaults
     if not settings.keys() & {"epochs", "rounds"}:
-        if given.partition.clients == 0:  # whose image counts are not known yet
+        if given.partition.clients == 0:  # Invited sites' image counts are not known yet.
             defaults |= {"rounds": FEDSGD_ROUNDS} if given.strategy.name == "fedsgd" else {}
         elif given.strategy.name == "fedsgd" or not settings.keys() & _LENGTH_OF_A_ROUND:
             defaults["epochs"] = _USUAL_EPOCHS

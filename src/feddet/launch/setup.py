@@ -4,7 +4,6 @@ import secrets
 from collections.abc import Callable
 from contextlib import suppress
 from importlib.metadata import version
-from pathlib import Path
 
 from feddet import files
 from feddet.config.changes import continued
@@ -13,8 +12,9 @@ from feddet.config.unused import unused
 from feddet.data.cache import CachedImages, require_cache
 from feddet.data.plan import DataPlan, plan_again, plan_data
 from feddet.errors import FeddetError
-from feddet.launch.choices import settled
-from feddet.launch.credentials import hand_out, read_authority
+from feddet.launch.choices import resolve_config
+from feddet.launch.credentials import read_authority
+from feddet.launch.request import require_outside_data
 from feddet.launch.summary import idle_cores, method_of, summary_of, too_few_queries
 from feddet.runs import database
 from feddet.runs.checkpoints import default_round
@@ -30,28 +30,10 @@ _RECORDED_VERSIONS = ("feddet", "torch", "ultralytics-opencv-headless", "transfo
 _HARMLESS_ENTRIES = {".DS_Store", ".gitkeep", ".gitignore", "lost+found"}
 
 
-def set_up(
-    config: Config,
-    run: RunDirectory,
-    say: Callable[[str], None],
-    *,
-    authority: Path | None,
-    clients: Path,
-    evaluator: Path,
-) -> Manifest:
-    """Nothing is written to the run directory until the config, data and model have been read."""
-    own_authority = read_authority(authority) if authority else None
-    if run.manifest_file.exists():
-        manifest = _continue(config, run, say, own_authority)
-    else:
-        manifest = _create(config, run, say, own_authority)
-    hand_out(run, manifest, clients, evaluator)
-    return manifest
-
-
-def _continue(
+def continue_run(
     requested: Config, run: RunDirectory, say: Callable[[str], None], authority: Authority | None
 ) -> Manifest:
+    """Check that `run` is the run that was asked for, and store any changes that it allows."""
     stored = run.read_manifest()
     # A run that has no pixel range may be given one, and then keeps it.
     recorded, asked = stored.config.data.pixel_range, requested.data.pixel_range
@@ -83,13 +65,14 @@ def _extension(run: RunDirectory, rounds: int) -> Extension:
     return Extension(rounds=rounds, committed=committed, kept=sorted(kept))
 
 
-def _create(
+def create_run(
     requested: Config, run: RunDirectory, say: Callable[[str], None], authority: Authority | None
 ) -> Manifest:
+    """Nothing is written to the run directory until the config, data and model have been read."""
     plan = plan_data(requested)
     _require_free(run, plan)
     require_cache()
-    config = settled(requested, plan)
+    config = resolve_config(requested, plan)
     for note in [*plan.notes, *sorted(set(unused(config)) - set(unused(requested)))]:
         say(f"note: {note}")
     say(summary_of(plan))
@@ -103,16 +86,15 @@ def _create(
     detector = first_model(config, plan.classes)
     schema = schema_of(detector, config.model.freeze)
     origin = {"none": "random weights", "pretrained": "pretrained weights"}
-    say(
-        f"model: {config.model.name}, from {origin.get(config.model.weights, config.model.weights)}"
-    )
+    weights = config.model.weights
+    say(f"model: {config.model.name}, from {origin.get(weights, weights)}")
     for note in too_few_queries(detector.queries, plan.image_sets()):
         say(f"note: {note}")
-    for samples in plan.image_sets():  # an unreadable image is found now
+    for samples in plan.image_sets():  # Caching finds any unreadable image before training.
         CachedImages(samples, config.train.image_size)
 
     run.root.mkdir(parents=True, exist_ok=True)
-    with suppress(PermissionError):  # a volume that someone else owns, and has set the mode of
+    with suppress(PermissionError):  # Another user may own a mounted volume.
         run.root.chmod(0o700)
     with run.locked():
         if run.manifest_file.exists():
@@ -130,18 +112,16 @@ def _create(
             versions={package: version(package) for package in _RECORDED_VERSIONS},
         )
         files.write(run.authority, (authority or Authority.create(manifest.id)).pem(), private=True)
-        run.database.unlink(missing_ok=True)  # of a set-up that was interrupted
+        run.database.unlink(missing_ok=True)  # An interrupted set-up may have left one.
         with database.connect(run, create=True) as connection:
             Members(connection).add(_local_members(plan, config))
             History(connection).commit(0, files.sha256_of(run.checkpoint(0)), Cost())
-        run.write_manifest(manifest)  # last, since it is what makes the folder a run
+        run.write_manifest(manifest)  # This comes last, since it makes the folder a run.
     return manifest
 
 
 def _require_free(run: RunDirectory, plan: DataPlan) -> None:
-    for data in plan.folders:
-        if run.root.resolve().is_relative_to(data):
-            raise FeddetError(f"{run.root} is inside the data set {data}: choose another --out")
+    require_outside_data(run.root, plan.folders)
     if not run.root.exists():
         return
     if run.root.is_file():

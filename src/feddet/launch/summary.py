@@ -1,4 +1,4 @@
-"""What setting up a run says of it."""
+"""The summary and the notes that are printed when a run is set up."""
 
 from collections.abc import Iterable, Iterator
 
@@ -32,7 +32,7 @@ def method_of(config: Config) -> Iterator[str]:
 
 
 def idle_cores(config: Config) -> Iterator[str]:
-    """A local client's thread count is fixed, since it changes the last bits of the weights."""
+    """Suggest more threads. They are not the default, since the count changes the rounding."""
     clients = config.partition.clients or 0
     if clients and (each := cores() // clients) >= 2 * (config.train.threads or 1):
         yield (

@@ -54,19 +54,19 @@ def supervise(
                         return
                 elif ended := [c for c in ended if not _was_revoked(c, run)]:
                     raise ended[0].failure()
-                with suppress(grpc.RpcError):  # it is ending or busy, and its exit will tell
+                with suppress(grpc.RpcError):  # A failed aggregator is noticed by its exit.
                     show(admin.stub.GetStatus(admin_pb2.GetStatusRequest(), timeout=2))
                 time.sleep(_POLL_S)
 
 
 def _is_finished(run: RunDirectory) -> bool:
-    config = run.read_manifest().config  # afresh, since a privacy budget may cut the run short
+    config = run.read_manifest().config  # A used-up privacy budget may have shortened the run.
     with database.connect(run) as connection:
         return History(connection).is_finished(config.rounds)
 
 
 def _was_revoked(child: Child, run: RunDirectory) -> bool:
-    """Whether it is a client that ended early only because it has no partition left."""
+    """Whether this is a client process that ended because every local client was revoked."""
     homes = (Home(path.parent) for path in run.clients.glob("*/member.json"))
     return child.name.startswith("client") and all(home.finished_file.exists() for home in homes)
 

@@ -1,4 +1,4 @@
-"""The models of one run that are set side by side, and what federating gained each site."""
+"""Which models a report compares, and what each site gained by federating."""
 
 from dataclasses import dataclass
 from statistics import fmean
@@ -30,14 +30,14 @@ class Gain:
 
 
 def compared_models(run: Run) -> list[Model]:
-    """Each run's chosen round. Those of which there is one for each client come last."""
+    """The chosen round of the run and of each baseline. The per-client models come last."""
     singles = [("global", run), *([("centralized", run.centralized)] if run.centralized else [])]
     alone = [(name, each) for name, each in run.baselines.items() if each is not run.centralized]
     return [*_global_models(singles), *_per_client(run.chosen), *_global_models(alone)]
 
 
 def detailed_models(run: Run) -> list[list[Model]]:
-    """Those with curves or a confusion matrix, by the images that they were scored on."""
+    """The models with curves or a confusion matrix, grouped by the images they were scored on."""
     by_images: dict[str, list[Model]] = {}
     for name, each in {"global": run, **run.baselines}.items():
         models = _evaluated(name, each)
@@ -60,7 +60,9 @@ def gains(run: Run) -> list[Gain]:
         if alone := baseline.score:
             counts = zip(run.manifest.classes, class_boxes.get(site, ()), strict=False)
             own = [name for name, boxes in counts if boxes]
-            found.append(Gain(site, alone.map50, federated.map50, _over(own, alone, federated)))
+            found.append(
+                Gain(site, alone.map50, federated.map50, _mean_ap50(own, alone, federated))
+            )
     return found
 
 
@@ -88,7 +90,7 @@ def _per_client(scored: tuple[int, RoundScores] | None) -> list[Model]:
     ]
 
 
-def _over(classes: list[str], alone: Score, federated: Score) -> tuple[float, float] | None:
+def _mean_ap50(classes: list[str], alone: Score, federated: Score) -> tuple[float, float] | None:
     """The two models' mean AP50 over those of `classes` that the validation images hold."""
     pairs = [(alone.classes[name].ap50, federated.classes[name].ap50) for name in classes]
     if scored := [pair for pair in pairs if None not in pair]:

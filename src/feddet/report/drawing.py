@@ -15,10 +15,10 @@ from feddet.logs import printable
 Colour = tuple[int, int, int]
 
 INK: Colour = (18, 22, 30)
-# Read without importing matplotlib, which is slow and wants a writable home folder.
+# The font is found without importing matplotlib, which is slow and wants a writable home folder.
 _FONT = str(distribution("matplotlib").locate_file("matplotlib/mpl-data/fonts/ttf/DejaVuSans.ttf"))
 _MAX_CAPTION = 60  # characters
-_GOLDEN_TURN = 0.381966  # of the colour wheel: each new hue falls in the widest gap
+_GOLDEN_TURN = 0.381966  # the golden angle in turns, so each new hue falls in the widest gap
 
 
 def colour_of(label: int) -> Colour:

@@ -16,12 +16,12 @@ from feddet.report.records import Round, Run
 
 class Spread(NamedTuple):
     mean: float
-    deviation: float | None  # the sample standard deviation, of two or more
+    deviation: float | None  # the sample standard deviation, or None for a single run
     runs: int
 
 
 class Summary(NamedTuple):
-    scores: list[Spread | None]  # mAP50, mAP50-95, and then mAP50 on each subject of `evaluate`
+    scores: list[Spread | None]  # mAP50, mAP50-95, and then mAP50 on each evaluated data set
     sent: Spread | None
     seconds: Spread | None
 
@@ -34,7 +34,7 @@ class Group:
 
     @property
     def counted(self) -> list[Run]:
-        """A run that is still under way would drag down the mean of those that have finished."""
+        """The finished runs, if there are any, since an unfinished one would lower their mean."""
         finished = [run for run in self.runs if run.is_finished]
         return finished or [run for run in self.runs if run.scored]
 
@@ -45,7 +45,7 @@ class Group:
         return Spread(fmean(values), stdev(values) if values[1:] else None, len(values))
 
     def by_round(self, measure: Callable[[Round], float]) -> Floats:
-        """(runs, rounds), over the rounds that all the counted runs have scored."""
+        """A (runs, rounds) array, over the rounds that all the counted runs have scored."""
         scored = [{each.number for each, _ in run.scored} for run in self.counted]
         shared = sorted(set.intersection(*scored)) if scored else []
         return np.array([[measure(run.rounds[n]) for n in shared] for run in self.counted], float)
@@ -56,7 +56,7 @@ def groups_of(runs: Sequence[Run]) -> list[Group]:
     federated = [Group(label or same[0].name, same) for label, same in _labelled(runs)]
     baselines = []
     for label, same in _labelled(run.centralized for run in runs if run.centralized):
-        # Runs of several methods each repeat one baseline, which is no new evidence.
+        # Runs of different methods repeat the same baseline, so each seed counts only once.
         ordered = sorted(same, key=lambda run: run.is_finished)
         by_seed = {run.manifest.config.seed: run for run in ordered}
         baselines.append(Group(f"centralized {label}".strip(), [*by_seed.values()], True))
@@ -85,12 +85,13 @@ def summary_of(group: Group, subjects: Sequence[str]) -> Summary:
 
 
 def _evaluated_map50(run: Run, subject: str) -> float | None:
-    """Only of the chosen round: another may have been picked for its score on these images."""
+    """Only the chosen round counts, since another may have been picked for this very score."""
     scores = {(each.round, each.subject): each.score.map50 for each in run.evaluations}
     return scores.get((run.chosen[0], subject)) if run.chosen else None
 
 
 def _labelled(runs: Iterable[Run]) -> list[tuple[str, list[Run]]]:
+    """Group runs that differ only in their seed, labelled by the settings that set them apart."""
     by_settings: dict[tuple[tuple[str, str], ...], list[Run]] = {}
     for run in runs:
         settings = tuple(pair for pair in shown_settings(run).items() if pair[0] != "seed")

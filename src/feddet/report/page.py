@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from itertools import count
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
@@ -38,15 +38,13 @@ class Page:
         self.pictures: dict[str, bytes] = {}  # by path
 
     def render(self, runs: dict[str, Run], grouped: Sequence[Group]) -> bytes:
-        """`runs` are by the folder that their pictures go in."""
+        """The page's HTML. Each run's key is the folder that its pictures go in."""
         with styled():
             overview = self._add("accuracy-for-cost", across.accuracy_for_cost(grouped))
             sections = [self._section(folder, run) for folder, run in runs.items()]
         subjects = {each.subject for g in grouped for run in g.runs for each in run.evaluations}
-        html = (
-            _environment()
-            .get_template("page.html")
-            .render(sections=sections, groups=grouped, subjects=sorted(subjects), overview=overview)
+        html = _template().render(
+            sections=sections, groups=grouped, subjects=sorted(subjects), overview=overview
         )
         return html.encode()
 
@@ -85,29 +83,29 @@ class Page:
         if figure is None:
             return None
         taken = {path.removesuffix(".svg") for path in self.pictures}
-        return self._keep(f"{unused(stem, taken)}.svg", to_svg(figure))
+        return self._keep(f"{unique_name(stem, taken)}.svg", to_svg(figure))
 
     def _keep(self, path: str, content: bytes) -> str:
-        """Returns the picture as an address. In an <img>, not even an SVG file can run a script."""
+        """Store a picture and return it as a data URL, for an <img>, where SVG runs no script."""
         self.pictures[path] = content
         kind = "svg+xml" if path.endswith(".svg") else "png"
         return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
 def slug(name: str) -> str:
-    """For a file's name, on any file system and in any shell."""
+    """A form of `name` that is a safe file name on any file system and in any shell."""
     return (
         re.sub(r"[\W_]+", "-", name.casefold()).encode()[-120:].decode(errors="ignore").strip("-")
         or "run"
     )
 
 
-def unused(name: str, taken: Container[str]) -> str:
+def unique_name(name: str, taken: Container[str]) -> str:
     numbered = (f"{name}-{number}" if number > 1 else name for number in count(1))
     return next(each for each in numbered if each not in taken)
 
 
-def _environment() -> Environment:
+def _template() -> Template:
     environment = Environment(
         loader=PackageLoader("feddet.report"),
         autoescape=True,
@@ -123,11 +121,11 @@ def _environment() -> Environment:
         "thousands": "{:,}".format,
     }
     environment.globals |= {"summary_of": groups.summary_of, "version": version("feddet")}
-    return environment
+    return environment.get_template("page.html")
 
 
 def _printable(value: object) -> object:
-    """A folder's name need not be valid UTF-8."""
+    """Blank out unprintable characters, such as those of a file name that is not UTF-8."""
     if isinstance(value, Markup) or not isinstance(value, str) or value.isprintable():
         return value
     return printable(value, limit=None)

@@ -67,7 +67,7 @@ def partial_label(status: pb.GetStatusResponse) -> str:
 
 
 def member_table(status: pb.GetStatusResponse) -> Table:
-    """Under differential privacy, ε spent stands where the withheld image counts would."""
+    """Differential privacy withholds the image counts, so that column shows the ε spent."""
     is_private = any(member.HasField("epsilon") for member in status.members)
     amount = "epsilon" if is_private else "images"
     table = Table("name", "state", amount, "last round", "problem", box=None, pad_edge=False)

@@ -20,7 +20,7 @@ from feddet.runs.results import ALONE_PREFIX, BASELINES_FOLDER, CENTRALIZED
 from feddet.scoring.score import RoundScores, Score
 
 METRICS = {"map50": "mAP50", "map50_95": "mAP50-95"}
-_DEEPEST_RUN = 4  # folders below an argument, which may by mistake be a whole home folder
+_DEEPEST_RUN = 4  # folder levels to search, in case the user names a whole home folder
 
 
 @dataclass(frozen=True)
@@ -33,12 +33,12 @@ class Round:
     slowest_training_s: float
     losses: dict[str, float]  # the mean over the clients
     score: Score | None
-    # Only the means, with no classes: a thousand rounds of a hundred clients must fit in memory.
+    # These two omit per-class scores, so that 1,000 rounds of 100 clients fit in memory.
     client_models: dict[str, Score]
     sites: dict[str, Score]
-    absent: list[str]  # the sites that its score lacks
+    absent: list[str]  # the sites that did not score this round
     left_out: list[str]  # the clients whose updates the gate rolled back
-    blamed: list[str]  # those of them that it named
+    blamed: list[str]  # those of them that the gate found to do harm
 
 
 @dataclass
@@ -50,12 +50,12 @@ class Run:
     scene_png: bytes | None
     epsilon: dict[str, float]  # spent, by client
     is_finished: bool
-    rounds: list[Round] = field(default_factory=list)  # from round 0, each at its own number
+    best_round: int | None  # None unless a trained round beats the starting weights
+    caveats: list[str]
+    rounds: list[Round] = field(default_factory=list)  # indexed by round number, from 0
     # Each of these is a round's number and all its scores.
-    chosen: tuple[int, RoundScores] | None = None  # the one whose model is used
+    chosen: tuple[int, RoundScores] | None = None  # the round that `predict` and `export` use
     detailed: tuple[int, RoundScores] | None = None  # the latest with curves or a confusion matrix
-    best_round: int | None = None  # as in Results
-    caveats: list[str] = field(default_factory=list)
     centralized: "Run | None" = None
     alone: "dict[str, Run]" = field(default_factory=dict)  # by client
 
@@ -69,7 +69,7 @@ class Run:
 
     @property
     def blamed(self) -> dict[str, list[int]]:
-        """The rounds in which the gate named each client."""
+        """For each client, the rounds in which the validation gate found its update harmful."""
         rounds = defaultdict(list)
         for each in self.rounds:
             for client in each.blamed:
@@ -88,7 +88,7 @@ class Run:
 
 
 def read_runs(paths: Sequence[Path]) -> list[Run]:
-    """Each path is a run or a folder of runs. A run is named by what sets its path apart."""
+    """Each path is a run or a folder of runs. Runs are named from their common parent."""
     found: dict[Path, Path] = {}
     for path in paths:
         if not (roots := list(_runs_under(path.expanduser(), _DEEPEST_RUN))):
@@ -121,23 +121,21 @@ def _with_baselines(root: Path, name: str) -> Run:
 
 def _read(directory: RunDirectory, name: str) -> Run:
     manifest = directory.read_manifest()
-    scene = directory.scene.read_bytes() if directory.scene.exists() else None
     with database.connect(directory) as connection:
         history = History(connection)
-        clients = [member for member in Members(connection).all() if member.role == Role.CLIENT]
-        epsilon = Budgets(connection, manifest.config).spent()
+        # These are read before the rounds, so that in a live run they name no round still unread.
         run = Run(
-            name,
-            manifest,
-            clients,
-            evaluations.stored(directory),
-            scene,
-            epsilon,
-            history.is_finished(manifest.config.rounds),
+            name=name,
+            manifest=manifest,
+            clients=[member for member in Members(connection).all() if member.role == Role.CLIENT],
+            evaluations=evaluations.stored(directory),
+            scene_png=directory.scene.read_bytes() if directory.scene.exists() else None,
+            epsilon=Budgets(connection, manifest.config).spent(),
+            is_finished=history.is_finished(manifest.config.rounds),
+            best_round=history.best() or None,
+            caveats=caveats(history),
         )
-        # First, since a run that is under way may score more meanwhile.
-        default, run.best_round = default_round(directory, history), history.best() or None
-        run.caveats = caveats(history)
+        default = default_round(directory, history)
         sent, seconds = 0, 0.0
         for number in range(history.committed() + 1):
             cost, scores = history.cost(number), history.scores(number)

@@ -24,11 +24,11 @@ _BRIGHT, _DIM = (236, 240, 246), (150, 160, 176)
 
 class View(NamedTuple):
     found: Detections
-    confidence: float  # the least that is drawn
+    confidence: float  # the lowest that is drawn
 
 
 def pick_scene(samples: Sequence[Sample]) -> int:
-    """Of the images with the most classes, the one whose least visible class is largest."""
+    """The index of an image with the most classes, preferring one that shows each class large."""
 
     def merit(index: int) -> tuple[int, float]:
         sample = samples[index]
@@ -60,10 +60,10 @@ def scene_png(
     names = [classes[label] for label in truth.labels]
     panels = [("labels", panel(truth.boxes_xyxy, truth.labels, names))]
     for name, (found, confidence) in shown.items():
-        sure = np.argsort(-found.confidences)[: np.count_nonzero(found.confidences >= confidence)]
-        captions = [f"{classes[found.labels[row]]} {found.confidences[row]:.2f}" for row in sure]
+        kept = np.argsort(-found.confidences)[: np.count_nonzero(found.confidences >= confidence)]
+        captions = [f"{classes[found.labels[row]]} {found.confidences[row]:.2f}" for row in kept]
         title = f"{name}, from confidence {confidence:g}"
-        panels.append((title, panel(found.boxes_xyxy[sure], found.labels[sure], captions)))
+        panels.append((title, panel(found.boxes_xyxy[kept], found.labels[kept], captions)))
 
     foot = f"the first {len(shown)} of {len(views)} models" if len(shown) < len(views) else " "
     buffer = io.BytesIO()

@@ -1,49 +1,56 @@
 """`write_report`: the page, its plots, the CSV files and TensorBoard's, in one folder."""
 
 import json
-import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from feddet import files
+from feddet.data.reading import read_dataset
 from feddet.errors import FeddetError
-from feddet.report import scalars
+from feddet.launch.request import PathLike, require_outside_data
+from feddet.report import tensorboard
+from feddet.report.csv_files import csv_files
 from feddet.report.groups import groups_of
-from feddet.report.page import Page, slug, unused
+from feddet.report.page import Page, slug, unique_name
 from feddet.report.records import Run, read_runs
-from feddet.report.sheets import sheets
 
 PAGE = "index.html"
 _CONTENTS = ".feddet-report"  # lists the files that the next report here may replace
 
 
-def write_report(*runs: str | os.PathLike[str], out: str | os.PathLike[str] = "report") -> Path:
-    """Report on runs, or on folders of runs, and return the page's path.
+def write_report(*runs: PathLike, out: PathLike = "report") -> Path:
+    """Write one HTML page about runs, with its plots, CSV files and TensorBoard scalars.
 
-    `out` is a new or empty folder, or that of an earlier report, which is replaced.
+    Args:
+        *runs: Run directories, or folders of them such as a sweep's. They may be under way.
+        out: A new or empty folder, or that of an earlier report, which is replaced.
+
+    Returns:
+        The path of the page, `index.html` in `out`.
     """
     if not runs:
         raise FeddetError("there is nothing to report on: give one or more run directories")
     folder = Path(out).expanduser()
     earlier = _earlier_files(folder)
     found = read_runs([Path(run) for run in runs])
-    _require_outside_data(folder, found)
+    require_outside_data(folder, _data_folders(found))
     contents = _contents(found)
     for name in contents.keys() - earlier:
         if (folder / name).exists():
             raise FeddetError(f"{folder / name} is not a report's file: move it, or change --out")
 
     folder.mkdir(parents=True, exist_ok=True)
-    _list(folder, earlier | contents.keys())  # first, so that an interrupted report is replaceable
+    # The files are listed before they are written, so that an interrupted report can be replaced.
+    _list_files(folder, earlier | contents.keys())
     for name, content in contents.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
     for name in earlier - contents.keys():
         (folder / name).unlink(missing_ok=True)
-        with suppress(OSError):  # unless it is now empty
+        with suppress(OSError):  # A folder that still holds files stays.
             (folder / name).parent.rmdir()
-    _list(folder, set(contents))
+    _list_files(folder, set(contents))
     return folder / PAGE
 
 
@@ -53,9 +60,9 @@ def _contents(runs: Sequence[Run]) -> dict[str, bytes]:
     everyone = _by_folder([each for run in runs for each in (run, *run.baselines.values())])
     return {
         **{f"plots/{path}": content for path, content in page.pictures.items()},
-        **{f"csv/{name}": content for name, content in sheets(runs, grouped).items()},
+        **{f"csv/{name}": content for name, content in csv_files(runs, grouped).items()},
         **{
-            f"tensorboard/{name}/{scalars.FILE_NAME}": scalars.event_file(run)
+            f"tensorboard/{name}/{tensorboard.FILE_NAME}": tensorboard.event_file(run)
             for name, run in everyone.items()
         },
         PAGE: html,
@@ -65,7 +72,7 @@ def _contents(runs: Sequence[Run]) -> dict[str, bytes]:
 def _by_folder(runs: Sequence[Run]) -> dict[str, Run]:
     by_folder: dict[str, Run] = {}
     for run in runs:
-        by_folder[unused(slug(run.name), by_folder)] = run
+        by_folder[unique_name(slug(run.name), by_folder)] = run
     return by_folder
 
 
@@ -81,14 +88,13 @@ def _earlier_files(folder: Path) -> set[str]:
         ) from None
 
 
-def _list(folder: Path, names: set[str]) -> None:
+def _list_files(folder: Path, names: set[str]) -> None:
     files.write(folder / _CONTENTS, json.dumps(sorted(names)).encode())
 
 
-def _require_outside_data(folder: Path, runs: Sequence[Run]) -> None:
-    for run in runs:
-        for data in filter(
-            None, (run.manifest.config.data.path, run.manifest.config.data.validation)
-        ):
-            if folder.resolve().is_relative_to(data.expanduser().resolve()):
-                raise FeddetError(f"{folder} is inside the data set {data}: choose another --out")
+def _data_folders(runs: Sequence[Run]) -> Iterator[Path]:
+    """A data set may be named by its data.yaml or label file, and reading it finds its folder."""
+    configs = [run.manifest.config.data for run in runs]
+    for path in {each for data in configs for each in (data.path, data.validation) if each}:
+        with suppress(FeddetError):  # A report needs no data, so it may be damaged by now.
+            yield read_dataset(path).root if path.is_file() else path

@@ -7,15 +7,12 @@ from typing import Any, BinaryIO
 from rich.console import Console
 
 from feddet import files
-from feddet.config.loading import flatten
 from feddet.errors import FeddetError
-from feddet.launch.request import PathLike, output_of
+from feddet.launch.request import PathLike, output_of, overrides_of
 from feddet.sweeps.definition import Sweep, read_sweep
-from feddet.sweeps.held_out import score_on
-from feddet.sweeps.local import train_here
-from feddet.sweeps.outcome import RunsFailed, SweepResults, by_variant, run_outcome
-from feddet.sweeps.progress import Progress
-from feddet.sweeps.survey import survey
+from feddet.sweeps.jobs import Progress, train_here
+from feddet.sweeps.pending import pending_runs
+from feddet.sweeps.results import RunsFailed, SweepResults, by_variant, run_outcome
 
 
 def sweep(
@@ -28,36 +25,48 @@ def sweep(
     ray: str | None = None,
     quiet: bool = False,
 ) -> SweepResults:
-    """Train those of a sweep file's runs that `out` does not hold yet, and compare them all.
+    """Train variants of a config over several seeds, and compare them. Finished runs are reused.
 
-    `jobs` is how many train at once: by default one, or as many as fit on the Ray cluster at `ray`.
-    If a run fails the others go on, and the error that is raised at the end has their `results`.
+    Args:
+        file: The sweep's YAML file.
+        out: The folder for its runs. By default a folder in `runs`, named after `file`.
+        data: The data set of every run.
+        set: Settings for every run. They must not be ones that the sweep varies.
+        jobs: How many runs train at once. By default one, or all that fit on the cluster.
+        ray: The `HOST:PORT` of a Ray cluster to train on, or `auto`. Every node must have `out`
+            and the data at the same paths.
+        quiet: Print nothing.
+
+    Returns:
+        Each variant's runs, and the mean and standard deviation of their scores and costs.
+
+    Raises:
+        FeddetError: If runs failed. The others go on first, and are in the error's `results`.
     """
     if jobs is not None and jobs < 1:
         raise FeddetError(f"jobs is {jobs}, but should be at least 1")
     if ray:
-        from feddet.sweeps.cluster import train_on_cluster  # says at once if Ray is missing
+        from feddet.sweeps.cluster import train_on_cluster  # This fails early without Ray.
 
     root = output_of(file, out, None).root.resolve()
-    overrides = flatten(set or {}) | flatten({"data.path": Path(data)} if data else {})
-    definition = read_sweep(Path(file), root, overrides)
-    pending = survey(definition, root)
+    definition = read_sweep(Path(file), root, overrides_of(set or {}, data))
+    pending = pending_runs(definition, root)
     console = Console(stderr=True, quiet=quiet)
     progress = Progress(console, root, len(definition.trials), len(pending))
-    with _claimed(root):
+    with _locked(root):
         if pending and ray:
             train_on_cluster(pending, ray, jobs, definition.test_split, progress)
         elif pending:
             train_here(pending, jobs or 1, progress)
-        results = _gathered(definition, progress)
+        results = _collect_results(definition, progress)
         files.write(root / "sweep.json", results.model_dump_json(indent=2).encode())
     if results.failures:
         raise RunsFailed(results)
     return results
 
 
-def _claimed(root: Path) -> BinaryIO:
-    """The lock on a folder that is new, or a sweep's already."""
+def _locked(root: Path) -> BinaryIO:
+    """Lock the output folder, which must be new, empty or that of an earlier sweep."""
     lock_file = root / ".feddet-sweep"
     if root.is_file():
         raise FeddetError(f"{root} is a file: --out takes a folder")
@@ -69,15 +78,14 @@ def _claimed(root: Path) -> BinaryIO:
     raise FeddetError(f"{root} is in use by another sweep: stop that one first")
 
 
-def _gathered(definition: Sweep, progress: Progress) -> SweepResults:
+def _collect_results(definition: Sweep, progress: Progress) -> SweepResults:
     split, failures, outcomes = definition.test_split, dict(progress.failures), {}
     if split:
         progress.say(f"scoring on the split {split}")
     for trial in definition.trials:
         if trial.name not in failures:
             try:
-                test = score_on(split, trial.directory.root) if split else None
-                outcomes[trial.name] = run_outcome(trial, test)
+                outcomes[trial.name] = run_outcome(trial, split)
             except FeddetError as error:
                 failures[trial.name] = str(error)
     variants = by_variant(definition.trials, outcomes)

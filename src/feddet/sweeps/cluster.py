@@ -11,10 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from feddet.errors import FeddetError
-from feddet.sweeps.held_out import score_on
-from feddet.sweeps.jobs import Job, divide_cores
-from feddet.sweeps.progress import Progress
-from feddet.sweeps.survey import Pending
+from feddet.sweeps.jobs import Job, Progress, divide_cores
+from feddet.sweeps.pending import Pending
+from feddet.sweeps.results import score_on
 from feddet.wire.addresses import Address
 
 try:
@@ -64,7 +63,7 @@ def train_on_cluster(
 @contextmanager
 def _connected(address: str) -> Iterator[None]:
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    if ray.is_initialized():  # by the Python program that called us, whose connection it stays
+    if ray.is_initialized():  # The calling program made this connection, so it stays open.
         yield
         return
     try:
@@ -118,7 +117,7 @@ def _require_shared_files(nodes: Sequence[Node], jobs: Sequence[Job]) -> None:
 
 
 def _obstacle(marker: Path, inputs: Sequence[Path], wanted_version: str) -> str | None:
-    """On a node: what would keep it from training."""
+    """Runs on a node, and returns why it cannot train, if there is a reason."""
     if version("feddet") != wanted_version:
         return f"has feddet {version('feddet')}: install {wanted_version}, as on this machine"
     if not os.access(marker, os.W_OK):
@@ -158,7 +157,7 @@ def _run(
 
 
 def _attempt(job: Job, test_split: str | None) -> str | None:
-    """On a node. The test score is worked out here too, while the run still has its GPU."""
+    """Runs on a node. It also scores the test split, while the task still holds a GPU."""
     failure = job.attempt()
     if test_split and not failure:
         score_on(test_split, job.run)

@@ -53,8 +53,8 @@ class Sweep:
 
 
 @contextmanager
-def at(where: object) -> Iterator[None]:
-    """Have an error say where it arose."""
+def errors_in(where: object) -> Iterator[None]:
+    """Prefix `where` to the message of any FeddetError that the block raises."""
     try:
         yield
     except FeddetError as error:
@@ -65,7 +65,7 @@ def read_sweep(path: Path, out: Path, overrides: Settings) -> Sweep:
     if not path.is_file():
         raise FeddetError(f"{path} is no file: a sweep is a YAML file")
     tree = loading.read_mapping(path, example="seeds: [0, 1, 2]")
-    with at(path):
+    with errors_in(path):
         file = _validated(tree)
         return Sweep(_trials(file, path.parent, out, overrides), file.test_split)
 
@@ -88,9 +88,9 @@ def _trials(file: SweepFile, folder: Path, out: Path, overrides: Settings) -> li
     common = loading.laid_over(_common(file, folder), overrides)
     variants = {}
     for name, tree in (file.variants or {"": None}).items():
-        with at(f"variant {name}"):
+        with errors_in(f"variant {name}"):
             variants[name] = flatten(tree or {}, folder)
-    with at("grid"):
+    with errors_in("grid"):
         grid = {key: _axis(key, values, folder) for key, values in sorted(file.grid.items())}
     seeds = [{"seed": seed} for seed in file.seeds or ()] or [{}]
     _require_one_source(variants, grid, overrides, has_seeds=bool(file.seeds))
@@ -99,13 +99,13 @@ def _trials(file: SweepFile, folder: Path, out: Path, overrides: Settings) -> li
 
     trials: dict[str, Trial] = {}
     unused_in: list[Need] = []
-    # Seed by seed, so that a sweep that is cut short has something to say of every variant.
+    # The seed varies slowest, so that an interrupted sweep has a result for every variant.
     for seed, name, *values in itertools.product(seeds, variants, *grid.values()):
         point = dict(zip(grid, values, strict=True))
-        with at(variant_title(name, point)):
+        with errors_in(variant_title(name, point)):
             own = variants[name] | point | seed
             config = requested_config(common, RunDirectory(out), None, own)
-        read = loading.settings_of(config)  # in which 1e-3 and 0.001 are one value
+        read = loading.settings_of(config)  # Parsing makes 1e-3 and 0.001 the same value.
         point = {key: read[key] for key in point}
         directory = RunDirectory(out / run_name(name, point, config.seed))
         varied = {key: read[key] for key in variants[name]} | point
@@ -125,15 +125,15 @@ def _trials(file: SweepFile, folder: Path, out: Path, overrides: Settings) -> li
 def _common(file: SweepFile, folder: Path) -> Settings:
     settings: Settings = {}
     if base := file.base:
-        with at("base"):
+        with errors_in("base"):
             settings = loading.read_settings(base if base in loading.recipes() else folder / base)
-    with at("settings"):
+    with errors_in("settings"):
         return loading.laid_over(settings, flatten(file.settings, folder))
 
 
 def _axis(key: str, values: Any, folder: Path) -> list[Any]:
     if key not in loading.FIELDS:
-        flatten({key: ""})  # raises, saying whether it is a section or a slip
+        flatten({key: ""})  # raises, saying whether it is a section or a typo
     if not isinstance(values, list) or not values:
         raise FeddetError(f"{key} needs a list of values, as in `train.lr: [0.001, 0.002]`")
     return [flatten({key: value}, folder)[key] for value in values]
@@ -142,7 +142,7 @@ def _axis(key: str, values: Any, folder: Path) -> list[Any]:
 def _require_one_source(
     variants: dict[str, Settings], grid: Settings, overrides: Settings, *, has_seeds: bool
 ) -> None:
-    """Were one to override another, runs that differ in name would be the same."""
+    """Refuse a key that is set twice, since runs with different names would then be equal."""
     sources = {
         "seeds": {"seed"} if has_seeds else set(),
         "a variant": {key for settings in variants.values() for key in settings},

@@ -3,14 +3,19 @@
 import math
 import threading
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from pathlib import Path
+
+from rich.console import Console
 
 from feddet import files
 from feddet.config.loading import as_yaml, settings_of, validate
 from feddet.config.model import Config
 from feddet.launch.children import Children
-from feddet.sweeps.survey import Pending
+from feddet.logs import printable
+from feddet.machine import cores
+from feddet.sweeps.pending import Pending
 
 _POLL_S = 0.1
 
@@ -46,9 +51,9 @@ class Job:
 
 
 def divide_cores(pending: Sequence[Pending], machines: Sequence[int], at_once: int) -> list[Job]:
-    """Jobs of which `at_once` fit on machines with these numbers of cores, if their threads allow.
+    """Size the jobs so that `at_once` of them fit on machines with these numbers of cores.
 
-    A run's thread count is part of its result, so one that is settled is never changed.
+    The thread count changes a run's rounding, so only its number of processes is adjusted.
     """
     on_each = math.ceil(min(at_once, len(pending)) / len(machines))
     share = max(1, min(machines) // on_each)
@@ -58,3 +63,42 @@ def divide_cores(pending: Sequence[Pending], machines: Sequence[int], at_once: i
         processes = min(each.clients, max(1, share // threads))
         jobs.append(Job(each.trial.directory.root, each.trial.config, threads, processes))
     return jobs
+
+
+class Progress:
+    """Prints how many runs have ended, and remembers why any failed."""
+
+    def __init__(self, console: Console, out: Path, total: int, pending: int) -> None:
+        self._console, self._out, self._total = console, out, total
+        self._ended = total - pending
+        self.failures: dict[str, str] = {}  # the cause, by the run's name
+
+    def begin(self, where: str) -> None:
+        self.say(f"training {self._total - self._ended} of {self._total} runs, {where}")
+        self.say(f"each run's progress is in {self._out / 'logs'}")
+
+    def ended(self, name: str, failure: str | None) -> None:
+        self._ended += 1
+        if failure:
+            self.failures[name] = failure
+        outcome = f"failed: {failure}" if failure else "finished"
+        self.say(f"[{self._ended}/{self._total}] {name} {outcome}")
+
+    def say(self, line: str) -> None:
+        self._console.out(printable(line, limit=None), highlight=False)
+
+
+def train_here(pending: Sequence[Pending], at_once: int, progress: Progress) -> None:
+    jobs = divide_cores(pending, [cores()], at_once)
+    fitting = max(1, cores() // max(job.cores for job in jobs))
+    progress.begin(f"{min(at_once, fitting, len(jobs))} at a time on {cores()} cores")
+    stop = threading.Event()
+    pool = ThreadPoolExecutor(min(at_once, fitting))
+    try:
+        names = {pool.submit(job.attempt, stop): job.run.name for job in jobs}
+        for future in as_completed(names):
+            progress.ended(names[future], future.result())
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)  # No waiting run may start from here on.
+        stop.set()
+        pool.shutdown()

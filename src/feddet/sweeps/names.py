@@ -12,13 +12,13 @@ _MAX_STEM = 180  # leaves room for the seed and for scratch files' affixes, in 2
 
 
 def variant_title(variant: str, point: Settings) -> str:
-    """For people. `point` has one value for each key of the grid."""
+    """A variant's name in tables and messages. `point` has one value for each key of the grid."""
     words = [variant, *(f"{key}={_text(value)}" for key, value in point.items())]
     return " ".join(filter(None, words)) or "base"
 
 
 def run_name(variant: str, point: Settings, seed: int) -> str:
-    """For any file system and shell, such as `short,train.lr=0.001,seed=0`."""
+    """A folder name that is safe in any shell, such as `short,train.lr=0.001,seed=0`."""
     words = [_safe(variant)] if variant else []
     words += [f"{key}={_safe(_text(value))}" for key, value in point.items()]
     stem = ",".join(words)
@@ -32,7 +32,7 @@ def _text(value: Any) -> str:
 
 
 def _safe(text: str) -> str:
-    """What is lost on the way is made up for by a digest. The end is kept, as of a path."""
+    """A safe word from the end of `text`. If that alters it, a hash keeps the word unique."""
     word = re.sub(r"[^a-z0-9._-]+", "-", text.lower())[-_MAX_WORD:].strip(".-")
     return word if word == text else f"{word}-{_digest(text)}".removeprefix("-")
 

@@ -74,7 +74,7 @@ def _source(name: str, weights: str) -> str:
 
 
 def _reachable(repository: str) -> str:
-    """Ask once. With no network, the library would keep trying for half a minute."""
+    """Check once that the hub answers, since offline the library retries for half a minute."""
     try:
         if not isinstance(hub.try_to_load_from_cache(repository, "config.json"), str):
             hub.get_hf_file_metadata(hub.hf_hub_url(repository, "config.json"), timeout=TIMEOUT_S)
@@ -126,7 +126,10 @@ def _load(source: str, config: Any) -> Any:
 def _class_rows(
     layout: Layout, classes: list[str], known: dict[int, str]
 ) -> dict[str, dict[int, int]]:
-    """Tensors have a row for each class if they grow with one more. An extra row is "no object"."""
+    """For each tensor that has a row for each class, map the run's rows to the checkpoint's.
+
+    Those tensors are the ones that grow when a class is added. An extra last row is "no object".
+    """
     with torch.device("meta"):
         own, larger = build(layout, classes), build(layout, [*classes, ""]).state_dict()
     rows = matching_rows(classes, known)

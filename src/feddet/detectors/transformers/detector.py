@@ -89,9 +89,9 @@ class TransformersDetector(Detr):
     def _limit_queries(self, height: int, width: int) -> None:
         """RT-DETR picks its queries among the cells of its feature maps, which may be too few."""
         config = self.network.config
-        if strides := getattr(config, "feat_strides", None):
+        if self.queries and (strides := getattr(config, "feat_strides", None)):
             cells = sum((height // stride) * (width // stride) for stride in strides)
-            # Past the config's check of types, since ONNX export makes this a symbol.
+            # This bypasses the config's type check, since ONNX export makes the count symbolic.
             vars(config)["num_queries"] = torch.sym_min(self.queries, cells)
 
     def _mixed(self, forward: Callable[..., object], *args: object, **kwargs: object) -> object:
@@ -101,7 +101,7 @@ class TransformersDetector(Detr):
 
 
 def _exportable(network: object) -> AbstractContextManager[object]:
-    """Without the casts that fix the example batch's shape in the graph, and a check ONNX lacks."""
+    """Patch out the casts that would fix the input shape in ONNX, and a check that it lacks."""
     return patch.multiple(
         inspect.getmodule(network),
         create=True,
@@ -113,7 +113,7 @@ def _exportable(network: object) -> AbstractContextManager[object]:
 
 @contextmanager
 def quiet() -> Iterator[None]:
-    """Without the library's progress bars and load reports, which feddet checks for itself."""
+    """Silence the library's progress bars and load reports. feddet checks the loading itself."""
     logging = transformers.logging
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()

@@ -10,7 +10,7 @@ from feddet.detectors.transformers.layout import Layout
 
 
 class FrozenBatchNorm(nn.Module):
-    """The library's, in one kernel and without promoting bf16 activations to float32."""
+    """Like transformers' own, but in one kernel, and it keeps bf16 activations in bf16."""
 
     def __init__(self, channels: int) -> None:
         super().__init__()

@@ -10,7 +10,7 @@ from feddet.detectors.transformers.layout import Layout
 
 
 def normalization(model_type: str, source: str | None) -> dict[str, Any]:
-    """A layout's pixel fields, from the processor saved with a model or else its type's usual."""
+    """The pixel mean and std of the processor saved with a model, or else of the default one."""
     kind = _processor_class(model_type)
     unsaved = source is None or (
         Path(source).is_dir() and not any(Path(source).glob("*processor_config.json"))

@@ -23,7 +23,7 @@ _BUILD_ERRORS = (AssertionError, AttributeError, LookupError, RuntimeError, Type
 
 
 def create(name: str, weights: str, classes: list[str], image_size: int) -> Detector:
-    """A checkpoint brings its own layout, so `name` need only be of the same kind."""
+    """A checkpoint brings its own layout, so `name` only says if it is a YOLO or an RT-DETR."""
 
     def build(layout: Layout) -> Detector:
         return rebuild(architecture_of("ultralytics", classes, image_size, layout))
@@ -65,7 +65,7 @@ def rebuild(architecture: Architecture) -> Detector:
 
 @torch.no_grad()
 def _changes(checkpoint: Checkpoint) -> list[Change]:
-    """From the network of the checkpoint's YAML to its own, which is tried on an image."""
+    """How the checkpoint's network differs from its YAML's. The result is tested on an image."""
     layout, classes = checkpoint.layout, [""] * checkpoint.class_count
     kind = RtDetr if layout.is_rtdetr else Yolo
     try:

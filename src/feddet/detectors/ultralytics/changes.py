@@ -99,5 +99,5 @@ def _make(kind: str, settings: dict[str, Any]) -> Any:
     }
     module = getattr(nn, kind)(**arguments)
     if isinstance(module, nn.BatchNorm2d):
-        module.momentum = 0.03  # the library's
+        module.momentum = 0.03  # as in Ultralytics
     return module

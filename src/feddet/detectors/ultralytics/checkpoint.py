@@ -1,4 +1,4 @@
-"""An Ultralytics checkpoint, which computes what its pickled modules do, whatever its YAML says.
+"""Reads an Ultralytics checkpoint. Its pickled modules define the network, and not its YAML.
 
 Releases have built one YAML in different ways, and users fuse, prune and edit built networks.
 """
@@ -88,8 +88,9 @@ class Checkpoint:
 
     def _read_yolo_head(self) -> None:
         branches = self._head.children
-        if self._head.attributes.get("end2end") or self.layout.end2end or _is_v10(self._head):
-            # Fusing drops the branches that will not predict. They start as copies of the others.
+        is_end2end = self._head.attributes.get("end2end") or self.layout.end2end
+        if is_end2end or _kind(self._head) == "v10Detect":
+            # Fusing drops one of the two heads. It is restored as a copy of the one that was kept.
             for name in ("cv2", "cv3"):
                 pair = (name, f"one2one_{name}")
                 kept = [branches[key] for key in pair if key in branches and branches[key].state()]
@@ -132,7 +133,7 @@ class Checkpoint:
 
 
 def _current_yaml(yaml: Any) -> Any:
-    """Without what the modules will say better, and with today's name for YOLOv9's `Silence`."""
+    """The YAML without the keys that are read from the modules, and with `Silence` renamed."""
     if not isinstance(yaml, dict):
         return yaml
     yaml = {key: value for key, value in yaml.items() if key not in ("changes", "class_width")}
@@ -140,22 +141,18 @@ def _current_yaml(yaml: Any) -> Any:
         TypeAdapter(Activation).validate_python(yaml.get("activation"))
     except ValidationError:
         yaml["activation"] = None
-    with suppress(LookupError, TypeError):  # parsing says what is wrong
+    with suppress(LookupError, TypeError):  # Parsing the layout reports a malformed one.
         if yaml["backbone"][0][2] == "Silence":
             yaml["backbone"][0][2] = "nn.Identity"
     return yaml
 
 
 def _move_bias_into_batchnorm(block: PickledModule) -> None:
-    """The official YOLO12 files have such a bias. BatchNorm cancels it, so it cannot be learnt."""
+    """Merge a convolution's bias into the BatchNorm after it. Official YOLO12 files have one."""
     if _kind(block) in ("Conv", "DWConv") and block.children.keys() >= {"conv", "bn"}:
         convolution, norm = block.children["conv"].tensors, block.children["bn"].tensors
         if "bias" in convolution and "running_mean" in norm:
             norm["running_mean"] = norm["running_mean"].float() - convolution.pop("bias").float()
-
-
-def _is_v10(head: PickledModule) -> bool:
-    return _kind(head) == "v10Detect"
 
 
 def _kind(module: PickledModule) -> str:

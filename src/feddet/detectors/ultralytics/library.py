@@ -16,7 +16,7 @@ __all__ = ["MODELS", "YAML", "contained", "modules", "tasks", "version"]
 
 @contextmanager
 def contained() -> Iterator[None]:
-    """The context of every import from the library."""
+    """Wrap every import from Ultralytics in this, to undo its changes to global state."""
     environment = dict(os.environ)
     open_image, save, opencv_threads = PIL.Image.open, torch.save, cv2.getNumThreads()
     os.environ.update(

@@ -15,7 +15,8 @@ from feddet.detectors.ultralytics.common import UltralyticsDetector, library_bat
 from feddet.detectors.ultralytics.layout import Layout
 from feddet.detectors.ultralytics.library import tasks
 
-# The library's gains. With two "epochs", its end-to-end loss decays over progress from 0 to 1.
+# Ultralytics' loss gains. It decays its end-to-end loss by epoch, and with `epochs=2` that
+# schedule takes the run's progress, from 0 to 1, as the epoch.
 _LOSS_SETTINGS = SimpleNamespace(box=7.5, cls=0.5, dfl=1.5, epochs=2)
 
 
@@ -31,7 +32,7 @@ class Yolo(UltralyticsDetector):
         images = self._padded(images)
         with self.autocast(images):
             outputs = self.network(images)
-        if self._criterion is None:  # made late, because it stays on the device that it finds
+        if self._criterion is None:  # It is made only now, since it stays on the network's device.
             self._criterion = self.network.init_criterion()
         if hasattr(self._criterion, "decay"):
             self._criterion.o2m = self._criterion.decay(progress)
@@ -77,7 +78,7 @@ def _build(layout: Layout, class_count: int) -> Any:
     head.nc = network.yaml["nc"] = class_count
     head.no = class_count + 4 * head.reg_max
     head.bias_init()
-    head.dynamic = True  # or it keeps its grid, whatever mode and type that was made in
+    head.dynamic = True  # A cached anchor grid could have the wrong dtype or autograd mode.
     network.args = _LOSS_SETTINGS
     return network
 
@@ -87,7 +88,7 @@ def _class_branches(head: Any) -> list[Any]:
 
 
 def _in_float32(outputs: Any) -> Any:
-    """A head's outputs. Its feature maps are read only for their size and type."""
+    """Cast a head's outputs. Only the feature maps' sizes are read, so one channel is enough."""
     if isinstance(outputs, tuple):
         return _in_float32(outputs[1])
     if "one2many" in outputs:

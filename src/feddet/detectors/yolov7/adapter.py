@@ -35,7 +35,7 @@ class YoloV7(Detector):
     def __init__(self, architecture: Architecture) -> None:
         super().__init__(architecture, YoloV7Tiny(len(architecture.classes)))
         self._layout = parse_layout(Layout, architecture.layout)
-        self._class_logits = nn.Identity()  # no layer of the head gives them alone
+        self._class_logits = nn.Identity()  # a place to hook, as no layer gives only class logits
 
     def loss(self, images: Tensor, targets: Targets, progress: float) -> dict[str, Tensor]:
         logits, grid = self._forward(images)
@@ -48,8 +48,8 @@ class YoloV7(Detector):
 
     def candidates(self, images: Tensor) -> tuple[Tensor, Tensor]:
         logits, grid = self._forward(images)
-        chances = logits[..., 4:].sigmoid()
-        return grid.decode(logits[..., :4]), chances[..., :1] * chances[..., 1:]
+        probabilities = logits[..., 4:].sigmoid()
+        return grid.decode(logits[..., :4]), probabilities[..., :1] * probabilities[..., 1:]
 
     def in_backbone(self, name: str) -> bool:
         return name.startswith("backbone.")

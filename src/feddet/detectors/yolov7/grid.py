@@ -7,7 +7,7 @@ from feddet.detectors.geometry import to_cxcywh, to_xyxy
 from feddet.detectors.yolov7.network import ANCHORS_PER_CELL, STRIDES
 
 # A prediction is between nothing and this many times its anchor's size.
-_REACH = 4.0
+_ANCHOR_RATIO = 4.0
 
 
 class Grid:
@@ -29,9 +29,9 @@ class Grid:
         """
         centre, size = to_cxcywh(boxes_xyxy).chunk(2, dim=-1)
         ratio = size[:, None, None].clamp(min=1e-3) / self._anchors_wh
-        misfit = torch.maximum(ratio, 1 / ratio).amax(dim=-1)  # (m, levels, anchors per cell)
+        worst = torch.maximum(ratio, 1 / ratio).amax(dim=-1)  # (m, levels, anchors per cell)
         # An object of a shape that no anchor reaches is still learnt, by the closest.
-        fits = (misfit < _REACH) | (misfit == misfit.amin(dim=(1, 2), keepdim=True))
+        fits = (worst < _ANCHOR_RATIO) | (worst == worst.amin(dim=(1, 2), keepdim=True))
         slots = torch.arange(ANCHORS_PER_CELL, device=centre.device)
         steps = slots.new_tensor([[0, 0], [1, 0], [0, 1]])
         indices, usable, first = [], [], 0

@@ -50,8 +50,8 @@ def assign(
     have a row for every anchor of the batch; `indices` and `usable` are (m, candidates).
     """
     overlap = iou(boxes_xyxy[indices], targets.boxes_xyxy[:, None]) * usable
-    chances = logits[indices][..., 4:].sigmoid()
-    joint = (chances[..., :1] * chances[..., 1:]).sqrt().logit(eps=1e-7)
+    probabilities = logits[indices][..., 4:].sigmoid()
+    joint = (probabilities[..., :1] * probabilities[..., 1:]).sqrt().logit(eps=1e-7)
     classes = one_hot(targets.labels, joint.shape[-1]).float()[:, None].expand_as(joint)
     cost = binary_cross_entropy_with_logits(joint, classes, reduction="none").sum(dim=-1)
     cost = (cost - _IOU_COST * (overlap + 1e-8).log()).where(usable, torch.inf)

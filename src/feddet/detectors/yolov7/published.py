@@ -47,7 +47,7 @@ def read_published(path: Path) -> Published:
 
 
 def _check_block(path: Path, name: str, theirs: PickledModule, ours: Conv) -> None:
-    """Equal shapes do not show that two blocks compute the same."""
+    """Compare the settings that change what a block computes but not the shapes of its tensors."""
     for part, setting in (("act", "negative_slope"), ("bn", "eps"), ("conv", "stride")):
         layer, their_layer = getattr(ours, part), theirs.children.get(part)
         if not their_layer or their_layer.attributes.get(setting) != getattr(layer, setting):
@@ -55,7 +55,7 @@ def _check_block(path: Path, name: str, theirs: PickledModule, ours: Conv) -> No
 
 
 def _predictor(theirs: dict[str, Tensor], level: int) -> tuple[Tensor, Tensor]:
-    """Its weight and bias, with YOLOR's implicit vectors, where it has them, folded in."""
+    """The weight and bias of one level's head, with any YOLOR implicit vectors merged in."""
     weight = theirs[f"{_HEAD}.m.{level}.weight"].float()
     bias = theirs[f"{_HEAD}.m.{level}.bias"].float()
     if (added := theirs.get(f"{_HEAD}.ia.{level}.implicit")) is None:

@@ -1,4 +1,4 @@
-"""Run against run: accuracy for its cost, and each site against itself alone."""
+"""Plots that compare runs: accuracy against cost, and each site federated against alone."""
 
 from collections.abc import Callable, Sequence
 
@@ -8,21 +8,12 @@ from matplotlib.figure import Figure
 
 from feddet.report.comparison import gains
 from feddet.report.groups import Group, summary_of
-from feddet.report.plots.canvas import (
-    CENTRALIZED,
-    COLOURS,
-    FAINT,
-    INK,
-    MUTED,
-    WIDTH,
-    Line,
-    label,
-    legend,
-)
+from feddet.report.plots import canvas
+from feddet.report.plots.canvas import CENTRALIZED, COLOURS, FAINT, INK, MUTED, Line
 from feddet.report.records import Round, Run
 from feddet.report.units import BYTES, SECONDS, unit_for
 
-_WIDE_RANGE = 20  # of the groups' totals, beyond which a linear axis would hide the cheap ones
+_WIDE_RANGE = 20  # If the groups' costs differ by more than this factor, the axis is logarithmic.
 _MOST_SITES_NAMED = 40
 
 
@@ -35,9 +26,9 @@ def accuracy_for_cost(groups: Sequence[Group]) -> Figure | None:
     ]
     if not series:
         return None
-    figure = Figure((WIDTH, 3.8 + 0.17 * len({line for line, _ in series})))
+    figure = canvas.figure(3.8 + 0.17 * len({line for line, _ in series}))
     by_bytes, by_time = figure.subplots(1, 2, sharey=True)
-    # A centralized run has nothing to send, so against bytes it is a level to reach.
+    # A centralized run sends nothing, so on the bytes axis it is a horizontal line.
     federated = [(line, group) for line, group in series if not group.is_baseline]
     for line, group in series:
         if group.is_baseline and (best := summary_of(group, ()).scores[0]):
@@ -53,12 +44,12 @@ def accuracy_for_cost(groups: Sequence[Group]) -> Figure | None:
         axes.set(title=f"mAP50 against {name}", xlabel=f"{unit} so far")
         if max(totals) > _WIDE_RANGE * min(totals) > 0:
             axes.set_xscale("log", nonpositive="mask")
-            axes.xaxis.set_major_formatter("{x:g}")  # the usual one writes mathtext
+            axes.xaxis.set_major_formatter("{x:g}")  # The default would write mathtext.
             axes.xaxis.set_minor_formatter("")
         else:
             axes.set_xlim(left=0)
     by_bytes.set_ylim(bottom=0)
-    legend(figure, [line for line, _ in series], room=140)
+    canvas.legend(figure, [line for line, _ in series])
     return figure
 
 
@@ -67,7 +58,7 @@ def site_gains(run: Run) -> Figure | None:
         return None
     rows = np.arange(len(found))
     alone, federated = np.array([(gain.alone, gain.federated) for gain in found]).T
-    figure = Figure((WIDTH, 1.4 + min(0.24 * len(found), 6.5)))
+    figure = canvas.figure(1.4 + min(0.24 * len(found), 6.5))
     axes = figure.subplots()
     axes.hlines(rows, alone, federated, color=FAINT)
     lines = [Line("alone", COLOURS[1], 4), Line("federated", INK, 4)]
@@ -78,16 +69,16 @@ def site_gains(run: Run) -> Figure | None:
         axes.axvline(run.centralized.score.map50, **CENTRALIZED.style)
         lines.append(CENTRALIZED)
     if len(found) <= _MOST_SITES_NAMED:
-        axes.set_yticks(rows, [label(gain.site) for gain in found])
+        axes.set_yticks(rows, [canvas.label(gain.site) for gain in found])
     else:
         axes.set(yticks=[], ylabel=f"{len(found):,} sites")
     axes.set(xlabel="mAP50", xlim=(0, None), ylim=(len(found) - 0.4, -0.6))
-    legend(figure, lines, room=140)
+    canvas.legend(figure, lines)
     return figure
 
 
 def _lines(groups: Sequence[Group]) -> list[Line]:
-    """Numbered as the page's table is. Of many groups, only the best have a colour."""
+    """A line for each group, numbered as in the page's table. Only the best get colours."""
     best = [group.by_round(_map50).max(initial=0) for group in groups]
     ranked = sorted(range(len(groups)), key=lambda index: -best[index])
     federated = [index for index in ranked if not groups[index].is_baseline]

@@ -59,7 +59,7 @@ class Line:
     dashes: str = "-"
 
     def draw(self, axes: Axes, x: ArrayLike, y: ArrayLike) -> None:
-        # A single score makes no line.
+        # A single point draws no line, so it always needs a marker.
         marker = "o" if np.size(x) == 1 or (np.size(x) <= _MOST_MARKERS and self.width > 1) else ""
         axes.plot(x, y, marker=marker, markersize=3, zorder=2 + self.width / 10, **self.style)
 
@@ -71,19 +71,24 @@ class Line:
 GLOBAL, CENTRALIZED = Line("global", INK, 2.2), Line("centralized", MUTED, 1.6, "--")
 
 
+def figure(height_inches: float) -> Figure:
+    return Figure((WIDTH, height_inches))
+
+
 def lines_for(names: Sequence[str], together: str, dashes: str = "-") -> list[Line]:
-    """A colour each or, where they are too many to tell apart, one thin line for all."""
+    """A colour for each name. If there are too many, all share a thin line named `together`."""
     if len(names) > len(COLOURS):
         return [Line(together, FAINT, 0.7 if dashes == "-" else 1, dashes)] * len(names)
     return [Line(name, colour, dashes=dashes) for name, colour in zip(names, COLOURS, strict=False)]
 
 
-def legend(axes: Axes | Figure, lines: Sequence[Line], room: int = 70) -> None:
-    """Below the plot, in as many columns as fit in `room` characters."""
+def legend(axes: Axes | Figure, lines: Sequence[Line]) -> None:
+    """Add a legend below a whole figure or one half of it, in as many columns as fit."""
+    room = 140 if isinstance(axes, Figure) else 70  # characters
     distinct = list(dict.fromkeys(lines))
     if not distinct:
         return
-    # Given outright, since Matplotlib hides a line whose own label starts with an underscore.
+    # Labels are passed explicitly, since Matplotlib hides any that starts with an underscore.
     handles = [Line2D([], [], **line.style) for line in distinct]
     labels = [label(line.name, room - 10) for line in distinct]
     columns = max(1, room // (max(map(width_of, labels)) + 9))
@@ -94,7 +99,7 @@ def legend(axes: Axes | Figure, lines: Sequence[Line], room: int = 70) -> None:
 
 
 def label(name: str, room: int = 28) -> str:
-    """Shortened in the middle, since names tend to differ at one end or the other."""
+    """Shorten a name to `room` characters. The middle goes, since names differ at their ends."""
     name = printable(name, limit=None)
     if width_of(name) <= room:
         return name
@@ -112,11 +117,11 @@ def width_of(text: str) -> int:
 @contextmanager
 def styled() -> Iterator[None]:
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # it is only measured here
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the viewer's fonts draw the text
         yield
 
 
-def to_svg(figure: Figure) -> bytes:
+def to_svg(drawn: Figure) -> bytes:
     buffer = io.BytesIO()
-    figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
+    drawn.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
     return buffer.getvalue()

@@ -1,22 +1,15 @@
 """Precision against recall."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from feddet.report.comparison import Model
-from feddet.report.plots.canvas import (
-    CENTRALIZED,
-    FAINT,
-    GLOBAL,
-    WIDTH,
-    Line,
-    label,
-    legend,
-    lines_for,
-)
+from feddet.report.plots import canvas
+from feddet.report.plots.canvas import CENTRALIZED, FAINT, GLOBAL, Line
 from feddet.scoring.precision import RECALL_THRESHOLDS
 
 _MOST_PANELS, _COLUMNS = 8, 4
@@ -26,7 +19,7 @@ Curves = dict[str, list[float]]  # by class
 
 
 def precision_recall(models: Sequence[Model]) -> Figure | None:
-    """A panel for each of a few classes. Of many, their mean, and the first model's weakest."""
+    """A panel for each class. With many classes: their mean, and the first model's weakest."""
     traced = [(model, model.score.curves) for model in models if model.score.curves]
     if not traced:
         return None
@@ -37,49 +30,43 @@ def precision_recall(models: Sequence[Model]) -> Figure | None:
 
 
 def _lines(models: Sequence[Model]) -> list[Line]:
-    """One name may be there for several rounds."""
-    fixed = {line.name: line for line in (GLOBAL, CENTRALIZED)}
-    taken = [fixed.pop(model.name, None) for model in models]
-    names = [f"{model.name}, round {model.round}" for model in models]
-    others = iter(
-        lines_for([n for n, t in zip(names, taken, strict=True) if not t], "each other model")
-    )
-    return [
-        Line(name, line.colour, line.width, line.dashes) if line else next(others)
-        for name, line in zip(names, taken, strict=True)
-    ]
+    """The first global and the first centralized model have their usual line styles."""
+    unclaimed = {line.name: line for line in (GLOBAL, CENTRALIZED)}
+    styles = [(f"{m.name}, round {m.round}", unclaimed.pop(m.name, None)) for m in models]
+    others = iter(canvas.lines_for([name for name, line in styles if not line], "each other model"))
+    return [replace(line, name=name) if line else next(others) for name, line in styles]
 
 
 def _by_class(series: Sequence[tuple[Line, Curves]], classes: Sequence[str]) -> Figure:
     rows, columns = -(-len(classes) // _COLUMNS), min(len(classes), _COLUMNS)
-    figure = Figure((WIDTH, 0.9 + 2.7 * rows))
+    figure = canvas.figure(0.9 + 2.7 * rows)
     for index, name in enumerate(classes, 1):
         axes = figure.add_subplot(rows, columns, index)
         for line, curves in series:
             if name in curves:
                 line.draw(axes, RECALL_THRESHOLDS, curves[name])
-        _frame(axes, label(name, 22))
-    legend(figure, [line for line, _ in series], room=140)
+        _frame(axes, canvas.label(name, 22))
+    canvas.legend(figure, [line for line, _ in series])
     return figure
 
 
 def _overview(series: Sequence[tuple[Line, Curves]]) -> Figure:
-    figure = Figure((WIDTH, 4.8))
+    figure = canvas.figure(4.8)
     left, right = figure.subplots(1, 2)
     for line, curves in series:
         line.draw(left, RECALL_THRESHOLDS, np.mean(list(curves.values()), axis=0))
     _frame(left, "The mean over classes")
-    legend(left, [line for line, _ in series])
+    canvas.legend(left, [line for line, _ in series])
 
     first, curves = series[0]
     ranked = sorted(curves, key=lambda name: sum(curves[name]))
-    lines = lines_for(ranked[:_WEAKEST_NAMED], "the weakest")
+    lines = canvas.lines_for(ranked[:_WEAKEST_NAMED], "the weakest")
     rest = len(ranked) - len(lines)
     lines += [Line(f"{rest:,} stronger classes", FAINT, 0.7)] * rest
     for line, name in zip(lines, ranked, strict=True):
         line.draw(right, RECALL_THRESHOLDS, curves[name])
-    _frame(right, f"Each class: {label(first.name, 36)}")
-    legend(right, lines)
+    _frame(right, f"Each class: {canvas.label(first.name, 36)}")
+    canvas.legend(right, lines)
     return figure
 
 

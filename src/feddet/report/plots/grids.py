@@ -25,7 +25,7 @@ def confusion_matrix(score: Score) -> Figure | None:
     duplicates = as_matrix(score.duplicates or [], len(score.classes))
     shares = (counts + duplicates) / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     names = [*score.classes, "(background)"]
-    # A square root, or a few mistakes would be too pale to see beside the diagonal.
+    # Shading by the square root keeps rare mistakes visible beside the diagonal.
     shading = shares, PowerNorm(0.5, 0, 1), "share of the row"
     return _grid(counts, shading, ("true class", names), ("found as", names), duplicates)
 
@@ -66,7 +66,7 @@ def _grid(
     _name(axes.xaxis, *columns)
     axes.tick_params("x", labelrotation=0 if is_upright else 90)
 
-    # In points. Counts that would be too small to read are left to the CSV files.
+    # The font size is in points. Counts too small to read appear only in the CSV files.
     size = min(9, 60 * cell_height, 100 * cell_width / len(str(counts.max())))
     for row, column in np.argwhere(counts + duplicates) if size >= 5.5 else ():
         colour = "white" if norm(values[row, column]) > 0.6 else INK
@@ -87,6 +87,6 @@ def _grid(
 
 def _name(axis: Axis, title: str, names: Sequence[str]) -> None:
     stride = math.ceil(len(names) / _MOST_TICKS)
-    shown = range(len(names))[::-stride]  # the last, which may be the background, is among them
+    shown = range(len(names))[::-stride]  # This keeps the last, which may be the background.
     axis.set_ticks(shown, [label(names[index]) for index in shown], size=8)
     axis.set_label_text(title if stride == 1 else f"{title} (one in {stride} is named)")

@@ -8,28 +8,19 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from feddet.report.plots.canvas import (
-    CENTRALIZED,
-    COLOURS,
-    FAINT,
-    GLOBAL,
-    INK,
-    WIDTH,
-    Line,
-    legend,
-    lines_for,
-)
+from feddet.report.plots import canvas
+from feddet.report.plots.canvas import CENTRALIZED, COLOURS, FAINT, GLOBAL, INK, Line
 from feddet.report.records import METRICS, Run
 from feddet.report.units import BYTES, SECONDS, Unit, in_units, unit_for
 from feddet.scoring.score import Score
 
-_MOST_POINTS = 200  # of a stack or a thin line: more would only swell the file
+_MOST_POINTS = 200  # in a stacked plot or a thin line, since more would only swell the file
 
 
 def ap_by_round(run: Run) -> Figure | None:
     if not run.scored:
         return None
-    figure = Figure((WIDTH, 3.7))
+    figure = canvas.figure(3.7)
     series = _series(run)
     for axes, (metric, title) in zip(figure.subplots(1, 2), METRICS.items(), strict=True):
         for line, scores in series:
@@ -40,14 +31,14 @@ def ap_by_round(run: Run) -> Figure | None:
             ring = {"markersize": 9, "markerfacecolor": "none", "color": GLOBAL.colour}
             axes.plot(run.chosen[0], getattr(run.score, metric), "o", **ring)
         _frame(axes, title)
-    legend(figure, [line for line, _ in series], room=140)
+    canvas.legend(figure, [line for line, _ in series])
     return figure
 
 
 def classes_and_losses(run: Run) -> Figure | None:
     if not run.rounds[1:]:
         return None
-    figure = Figure((WIDTH, 3.9))
+    figure = canvas.figure(3.9)
     left, right = figure.subplots(1, 2)
     precisions: dict[str, dict[int, float]] = {}
     losses: dict[str, dict[int, float]] = {}
@@ -61,24 +52,24 @@ def classes_and_losses(run: Run) -> Figure | None:
         (left, precisions, "each class", "AP50 of the global model, by class"),
         (right, losses, "each part", "Training loss, the mean over clients"),
     ):
-        lines = lines_for(list(values), together)
+        lines = canvas.lines_for(list(values), together)
         for line, by_round in zip(lines, values.values(), strict=True):
             _draw(axes, line, by_round)
         _frame(axes, title)
-        legend(axes, lines)
+        canvas.legend(axes, lines)
     return figure
 
 
 def costs(run: Run) -> Figure | None:
     if not (rounds := run.rounds[1:]):
         return None
-    figure = Figure((WIDTH, 3.5))
+    figure = canvas.figure(3.5)
     left, right = figure.subplots(1, 2)
     sent = {
         "to the clients": [each.cost.bytes_down for each in rounds],
         "from the clients": [each.cost.bytes_up for each in rounds],
     }
-    # A restarted aggregator has not timed all of a round, and a client has.
+    # After a restart the aggregator has timed only part of a round, perhaps less than a client.
     training = np.array([min(each.slowest_training_s, each.cost.seconds) for each in rounds])
     rest = np.array([each.cost.seconds for each in rounds]) - training
     spent = {
@@ -98,13 +89,15 @@ def _series(run: Run) -> list[tuple[Line, dict[int, Score]]]:
     for each in run.rounds:
         for client, score in (each.client_models | each.sites).items():
             by_client.setdefault(client, {})[each.number] = score
-    # Both lists are of every client, so that each has one colour.
+    # Both lists of lines cover every client, so that a client's two lines share a colour.
     clients = sorted({*by_client, *run.alone})
     if run.manifest.config.scoring.by == "sites":
-        own = lines_for([f"global at {client}" for client in clients], "global at each site")
+        own = canvas.lines_for([f"global at {client}" for client in clients], "global at each site")
     else:
-        own = lines_for([f"{client} client" for client in clients], "each client")
-    alone = lines_for([f"{client} alone" for client in clients], "each client alone", dashes=":")
+        own = canvas.lines_for([f"{client} client" for client in clients], "each client")
+    alone = canvas.lines_for(
+        [f"{client} alone" for client in clients], "each client alone", dashes=":"
+    )
     series = [(GLOBAL, global_scores(run))]
     if run.centralized:
         series.append((CENTRALIZED, global_scores(run.centralized)))
@@ -118,7 +111,7 @@ def _series(run: Run) -> list[tuple[Line, dict[int, Score]]]:
 
 def _draw(axes: Axes, line: Line, by_round: Mapping[int, float]) -> None:
     stride = math.ceil(len(by_round) / _MOST_POINTS) if line.colour == FAINT else 1
-    numbers = list(by_round)[:: -max(1, stride)][::-1]  # the last is always among them
+    numbers = list(by_round)[:: -max(1, stride)][::-1]  # This always keeps the last round.
     line.draw(axes, numbers, [by_round[number] for number in numbers])
 
 
@@ -139,7 +132,7 @@ def _stack(
     axes.set(ylabel=unit, xlim=(0.5, count + 0.5))
     _frame(axes, title)
     totals = [f"{name}: {in_units(sum(each), units)}" for name, each in layers.items()]
-    legend(axes, [Line(*entry, width=6) for entry in zip(totals, colours, strict=True)])
+    canvas.legend(axes, [Line(*entry, width=6) for entry in zip(totals, colours, strict=True)])
 
 
 def _frame(axes: Axes, title: str) -> None:

@@ -5,6 +5,7 @@ import io
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
+from itertools import chain
 
 from feddet.federation.build import declarations
 from feddet.federation.stage import Trait
@@ -21,8 +22,8 @@ _MODEL = "model round images"
 _RECALLS = " ".join(f"precision_at_{recall:.2f}" for recall in RECALL_THRESHOLDS)
 
 
-def sheets(runs: Sequence[Run], groups: Sequence[Group]) -> dict[str, bytes]:
-    """By file name."""
+def csv_files(runs: Sequence[Run], groups: Sequence[Group]) -> dict[str, bytes]:
+    """The content of each CSV file, by its name."""
     with_baselines = [each for run in runs for each in (run, *run.baselines.values())]
 
     def sheet(heading: str, rows_of: Callable[[Run], Iterable[Row]], of: Sequence[Run]) -> bytes:
@@ -74,30 +75,26 @@ def _scores(run: Run) -> Iterator[Row]:
 
 
 def _curves(run: Run) -> Iterator[Row]:
-    for models in detailed_models(run):
-        for model in models:
-            for name, curve in (model.score.curves or {}).items():
-                yield *_about(model), name, *curve
+    for model in chain(*detailed_models(run)):
+        for name, curve in (model.score.curves or {}).items():
+            yield *_about(model), name, *curve
 
 
 def _confusion(run: Run) -> Iterator[Row]:
-    for models in detailed_models(run):
-        for model in models:
-            names = [*model.score.classes, None]  # any word for the background may be a class
-            boxes, duplicates = (
-                {(true, found): count for true, found, count in cells or ()}
-                for cells in (model.score.confusion, model.score.duplicates)
-            )
-            for cell in sorted(boxes | duplicates):
-                counts = boxes.get(cell, 0), duplicates.get(cell, 0)
-                yield *_about(model), *(names[label] for label in cell), *counts
+    for model in chain(*detailed_models(run)):
+        names = [*model.score.classes, None]  # None is the background: any word could clash.
+        boxes, duplicates = (
+            {(true, found): count for true, found, count in cells or ()}
+            for cells in (model.score.confusion, model.score.duplicates)
+        )
+        for cell in sorted(boxes | duplicates):
+            counts = boxes.get(cell, 0), duplicates.get(cell, 0)
+            yield *_about(model), *(names[label] for label in cell), *counts
 
 
 def _clients(run: Run) -> Iterator[Row]:
-    blamed, is_withheld = (
-        run.blamed,
-        not declarations(run.manifest.config).allows(Trait.IMAGE_COUNTS),
-    )
+    blamed = run.blamed
+    is_withheld = not declarations(run.manifest.config).allows(Trait.IMAGE_COUNTS)
     for client in run.clients:
         images, named = None if is_withheld else client.examples, blamed.get(client.name, ())
         counts: list[Row] = list(zip(run.manifest.classes, client.class_boxes, strict=False))
@@ -114,13 +111,13 @@ def _csv(heading: str, rows: Iterable[Row]) -> bytes:
     # Quoted, so that no separator inside a name starts a cell, whatever a spreadsheet's locale.
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(heading.split())
-    writer.writerows([_inert(c) if isinstance(c, str) else c for c in row] for row in rows)
-    return text.getvalue().encode("utf-8-sig")  # without the mark, Excel assumes a local code page
+    writer.writerows([_escape_formula(c) if isinstance(c, str) else c for c in row] for row in rows)
+    return text.getvalue().encode("utf-8-sig")  # Excel needs the BOM to read it as UTF-8.
 
 
 @lru_cache(maxsize=4096)  # a few names fill every row
-def _inert(text: str) -> str:
-    """A spreadsheet would run text that starts as a formula does."""
+def _escape_formula(text: str) -> str:
+    """Prefix an apostrophe to text that a spreadsheet would otherwise run as a formula."""
     text = printable(text, limit=None)
     is_formula = unicodedata.normalize("NFKC", text).lstrip().startswith(("=", "+", "-", "@"))
     return f"'{text}" if is_formula else text
