@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from feddet.federation.aggregators.mean import MAX_STRETCH, Contribution
+from feddet.federation.aggregators.mean import Contribution
 from feddet.federation.algorithm import State
-from feddet.federation.stage import ServerRound
+from feddet.federation.stage import MAX_STRETCH, ServerRound
 from feddet.tensors.schema import Schema
 from tests.support.stages import algorithm_of
 

@@ -56,12 +56,13 @@ def federate(
     )
     schema = Schema.model_validate({"w": {"shape": [a.shape[1]], "kind": "parameter"}})
     trainers = {c: Quadratic(schema, train, a[i], b[i], steps[i]) for i, c in enumerate(EXAMPLES)}
-    completed = {client: trainer.steps / max(steps) for client, trainer in trainers.items()}
+    for trainer in trainers.values():
+        trainer.completed = trainer.steps / max(steps)
     simulation = Simulation(config, schema, {"w": np.zeros(a.shape[1], np.float32)}, EXAMPLES)
     for number in range(rounds):
         for trainer in trainers.values():
             trainer.lr = learning_rate(number / rounds, train)
-        simulation.round(trainers, completed)
+        simulation.round(trainers)
     return simulation.weights["w"]
 
 
@@ -105,11 +106,12 @@ def test_every_strategy_finds_an_optimum_that_the_clients_share(name, train):
     assert error(federate(name, train, 60, b=np.tile(OPTIMUM, (3, 1)))) < 2e-3
 
 
-def test_a_slow_client_does_not_drag_the_model_towards_the_fast_ones():
+@pytest.mark.parametrize("secure", [False, True])
+def test_a_slow_client_does_not_drag_the_model_towards_the_fast_ones(secure):
     gentle, steps = SGD.model_copy(update={"lr": 0.003}), np.array([[10], [3], [10]])
     unweighted = (P * steps * A * B).sum(0) / (P * steps * A).sum(0)
 
-    result = federate("fedavg", gentle, 250, steps=steps.ravel().tolist())
+    result = federate("fedavg", gentle, 250, steps=steps.ravel().tolist(), secure=secure)
 
     assert error(result) < error(unweighted) / 8
 

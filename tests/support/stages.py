@@ -55,7 +55,7 @@ class Simulation:
                 shares = person.revealed_shares(view(self.transcript, name))
                 self.transcript.revealed[name].CopyFrom(shares)
 
-    def round(self, trainers, completed=None):
+    def round(self, trainers):
         algorithm, self.number = self.algorithm, self.number + 1
         broadcast, own = algorithm.strategy.broadcast(
             self.payloads, self.shares, self.state.strategy
@@ -67,7 +67,7 @@ class Simulation:
             )
             self.payloads[name] = payload.items()
         contributions = [
-            Contribution(c, self.examples[c], self.payloads[c], completed[c] if completed else 1)
+            Contribution(c, self.examples[c], self.payloads[c], trainers[c].completed)
             for c in trainers
         ]
         now = ServerRound(self.number, self.rounds, self.weights, self.transcript)

@@ -44,6 +44,7 @@ class Algorithm:
             # without it, the client would learn the same thing again.
             weights = {**weights, **self.schema.moved(weights, state.codec.items())}
         update, strategy = self.strategy.client_update(trainer, weights, broadcast, state.strategy)
+        now = replace(now, completed=trainer.completed)
         payload, codec = self.encoder.encode(update.delta, state.codec, now)
         return {**payload, **update.extra}, State(strategy, codec)
 

@@ -144,9 +144,8 @@ def _of_settings(config: Config) -> Iterator[Declaration]:
             "scoring.by", {Trait.SITE_SCORES: "with no data.validation the sites score"}
         )
     if train.time_budget_s:
-        stretched = "the aggregator stretches a short update by the steps that it lacks"
-        traits = dict.fromkeys([Trait.OWN_UPDATE, Trait.IMAGE_COUNTS], stretched)
-        yield Declaration("train.time_budget_s", traits)
+        stretched = "a short update is stretched by the steps that it lacks"
+        yield Declaration("train.time_budget_s", {Trait.IMAGE_COUNTS: stretched})
     if train.freeze_batchnorm_from not in ("auto", 1):
         learnt = {Trait.BATCHNORM_STATISTICS: "BatchNorm would learn statistics of the images"}
         yield Declaration("train.freeze_batchnorm_from", learnt)

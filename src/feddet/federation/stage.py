@@ -11,6 +11,8 @@ from feddet.tensors.flat import Layout
 from feddet.tensors.schema import Tensors, TensorStream
 from feddet.v1.privacy_pb2 import SecureTask, SecureTranscript
 
+MAX_STRETCH = 4.0  # of an update that was cut short, or a few steps' noise would swamp the model
+
 
 class Trait(Enum):
     """What a stage needs or does, which another stage may rule out."""
@@ -55,6 +57,7 @@ class ClientRound:
     weights: Tensors  # the global model's, from which the round starts
     secure: SecureTask = field(default_factory=SecureTask)  # empty without a secure sum
     add_masks: Callable[[NDArray[Any]], None] | None = None
+    completed: float = 1.0  # the share of its planned steps that the client took
 
 
 @dataclass(frozen=True)

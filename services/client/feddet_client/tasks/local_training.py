@@ -37,6 +37,7 @@ class LocalTraining:
     claims: pb.UpdateHeader
     state: ClientState
     pause: Callable[[Site], None]
+    completed: float = 1.0
 
     def solve(self, problem: LocalProblem) -> LocalResult:
         if not self.batches:
@@ -54,6 +55,7 @@ class LocalTraining:
             message = "skipped %d of %d steps, whose loss or gradient was not finite"
             log.warning(message, tally.skipped, tally.steps, extra=self._where)
         self.claims.steps, self.claims.train_seconds = tally.steps, tally.seconds
+        self.completed = tally.steps / self.batches.per_round
         self.claims.losses.update(tally.mean_losses())
         self.state = replace(
             self.state, moments=self.trainer.optimizer.moments(), trainer=tally.state

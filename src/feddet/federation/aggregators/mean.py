@@ -15,10 +15,8 @@ from numpy.typing import NDArray
 
 from feddet.config.model import Config
 from feddet.federation.codecs.base import Codec
-from feddet.federation.stage import ServerRound, Stage
+from feddet.federation.stage import MAX_STRETCH, ServerRound, Stage
 from feddet.tensors.schema import Kind, Tensors, TensorStream
-
-MAX_STRETCH = 4.0  # past this, a few steps' noise would be blown up into the model
 
 
 @dataclass(frozen=True)

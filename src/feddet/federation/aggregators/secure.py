@@ -1,6 +1,7 @@
 """The aggregator's half of a secure sum: add the masked rows, take the masks off, and decode."""
 
 from collections.abc import Sequence
+from statistics import fmean
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from feddet.federation.codecs.base import Codec
 from feddet.federation.codecs.masks import MASKED, Masked
 from feddet.federation.stage import BadUpdate, ServerRound, Trait
 from feddet.privacy.secure_sum import FEWEST_CLIENTS, unmask
-from feddet.tensors.schema import Tensors
+from feddet.tensors.schema import Kind, Tensors
 
 
 class SecureSum(Mean):
@@ -40,5 +41,12 @@ class SecureSum(Mean):
         for each in contributions:
             total += dict(each.payload)[MASKED]
         unmask(total, now.transcript)
-        share = sum(now.transcript.weights[each.client] for each in contributions)
-        return self._summable.decode_sum(total, now.weights, state, share)
+        shares = [now.transcript.weights[each.client] for each in contributions]
+        mean, grid = self._summable.decode_sum(total, now.weights, state, sum(shares))
+        # Each client has divided by its own fᵢ, which leaves the f̄ of `Mean` to be applied.
+        if (completed := fmean([each.completed for each in contributions], shares)) < 1:
+            mean = {
+                **mean,
+                **{n: completed * mean[n] for n in self.codec.schema.shapes(Kind.PARAMETER)},
+            }
+        return mean, grid

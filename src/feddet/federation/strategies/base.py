@@ -28,6 +28,8 @@ class LocalResult(NamedTuple):
 
 
 class Trainer(Protocol):
+    completed: float  # the share of its planned steps that its last solution took
+
     def solve(self, problem: LocalProblem) -> LocalResult: ...
 
 
