@@ -2,6 +2,10 @@
 
 from pathlib import Path
 
+import pytest
+
+from feddet import FeddetError
+from feddet.config.loading import validate
 from feddet.wire.home import Home, Membership
 from feddet_client.hosting.options import Options
 
@@ -28,3 +32,14 @@ def test_later_choices_add_to_them_or_start_afresh(tmp_path):
     assert (more.rename, more.labels) == ({"lorry": "Truck", "van": "Car"}, ["Truck"])
     afresh = restarted(tmp_path, first, Options(forget=True))
     assert (afresh.data, afresh.rename, afresh.labels) == (tmp_path, {}, [])
+
+
+def test_what_has_just_been_typed_is_never_overridden_in_silence(tmp_path):
+    later = restarted(tmp_path, Options(rename={"Lorry": "Truck"}), Options(background=["lorry"]))
+    assert (later.rename, later.background) == ({}, ["lorry"])
+    with pytest.raises(FeddetError, match="--forget to train on its labels"):
+        restarted(tmp_path, Options(data=tmp_path, unlabelled=True), Options(data=tmp_path / "new"))
+    with pytest.raises(FeddetError, match="no such class; did you mean Truck"):
+        Options(data=tmp_path, rename={"lorry": "Truk"}).own_share(
+            validate({"classes": ["Truck"]}), "a"
+        )

@@ -9,6 +9,7 @@ from grpc import StatusCode
 
 from feddet.tensors.files import to_bytes
 from feddet.v1 import federation_pb2 as pb
+from feddet.wire.retries import Outdated
 from tests.faults.oracle import assert_ends_with
 from tests.support.scripted import scrape
 
@@ -125,3 +126,13 @@ def test_a_refused_client_may_try_again_and_a_repeat_counts_once(scripted):
     assert not run.status().members[0].problem
     second.play()
     assert_ends_with(run, [run.clients])
+
+
+def test_a_client_cannot_leave_a_round_that_has_no_secure_sum(scripted):
+    run = scripted(2)
+    run.aggregator()
+    member = run.member("client-1")
+    member.task()
+    with pytest.raises(Outdated):
+        member.connection.call("SubmitSecure", pb.SubmitSecureRequest(answer={"withdrawal": "no"}))
+    assert run.status().waiting_for == ["client-1", "client-2"]

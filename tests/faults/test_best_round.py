@@ -75,6 +75,9 @@ STORIES = {
     "a new class joins": ([{"A": 10}, {"A": 9, "C": 3}, {"A": 9, "C": 2}], 2),
     "a harder site joins": ([{"A": 8}, {"A": 9, "B": 1}], 2),
     "an easier site joins a wrecked run": ([{"A": 5}, {"A": 2, "B": 10}], 1),
+    "a new class joins a wrecked run": ([{"A": 5}, {"A": 0, "C": 1}, {"A": 1, "C": 0}], 1),
+    "one is late to start a wrecked run": ([{"A": 8, "B": None}, {"A": 1, "B": 1}], 1),
+    "the only site is replaced in a wrecked run": ([{"A": 8}, {"B": 1}], 1),
     "the hard site is revoked": ([{"A": 9, "B": 1}, {"A": 8}], 1),
 }
 
@@ -94,6 +97,18 @@ def test_only_scores_of_the_same_images_are_compared(scripted, story):
             history.commit(number, "0", Cost())
             history.add_scores(number, scores)
         assert history.best() == best
+        assert history.displaced() == [1] * (story in ("one is late to start", "a new class joins"))
+
+
+def test_a_best_round_that_cannot_be_compared_with_later_ones_is_kept(scripted):
+    settings = {"rounds": 5, "scoring.by": "sites", "keep_checkpoints": 2}
+    run = scripted(2, settings | {"participation.quorum": 1, "participation.deadline_s": 1})
+    aggregator = run.aggregator()
+    play_site(run, A, 0, [10, 7, 7, 7, 8]), play_site(run, B, 1, [None, 5, 5, 5, 5])
+    assert aggregator.wait(90) == 0
+    assert run.results().best_round > 1
+    assert run.directory.checkpoint(1).exists()
+    assert "round 1 was the best before the scored images changed" in run.results().caveats[-1]
 
 
 def finished_with(scripted, map50_by_round, settings):

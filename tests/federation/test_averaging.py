@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from feddet.federation.aggregators.mean import Contribution
-from feddet.federation.algorithm import State
+from feddet.federation.algorithm import StageStates
 from feddet.federation.stage import MAX_STRETCH, ServerRound
 from feddet.tensors.schema import Schema
 from tests.support.stages import algorithm_of
@@ -23,7 +23,7 @@ sizes = st.lists(st.integers(1, 10_000), min_size=1, max_size=8)
 
 def next_weights(start, updates, schema, settings):
     now = ServerRound(1, 1, start)
-    return algorithm_of(schema, settings).server_round(updates, State(), now, None)[0]
+    return algorithm_of(schema, settings).server_round(updates, StageStates(), now, None)[0]
 
 
 def model(rng):

@@ -13,7 +13,7 @@ from tests.support.stages import algorithm_of
 SECURE_INT8 = {"transfer.preset": "int8", "privacy.secure_aggregation": True}
 
 
-@given(st.integers(0, 99), st.integers(3, 64), st.sampled_from([1e-4, 1e-2, 5]), st.booleans())
+@given(st.integers(0, 99), st.integers(3, 16), st.sampled_from([1e-4, 1e-2, 5]), st.booleans())
 def test_the_sum_never_wraps_and_the_residuals_hold_all_that_it_lacks(seed, count, scale, agree):
     codec, weights = algorithm_of(SCHEMA, SECURE_INT8).encoder.summable, noise(SCHEMA, 0)
     shares = np.random.default_rng(seed).dirichlet([0.5] * count).tolist()

@@ -27,6 +27,7 @@ from feddet import files
 from feddet.federation.stage import ClientRound
 from feddet.privacy.secure_sum import Breach
 from feddet.runs import database
+from feddet.runs.budgets import Budget
 from feddet.runs.members import Member, Role
 from feddet.scoring.score import ClassScore, RoundScores, Score
 from feddet.tensors.files import TensorFile, to_bytes
@@ -243,3 +244,30 @@ class AnyOrder(RuleBasedStateMachine):
 def test_no_order_of_events_loses_an_update_or_stalls_the_run(runs):
     lengths = settings(max_examples=runs, stateful_step_count=60, suppress_health_check=HealthCheck)
     run_state_machine_as_test(AnyOrder, settings=lengths)
+
+
+def test_a_sum_that_begins_again_does_not_invite_a_client_whose_budget_it_used_up():
+    private = {"epsilon": 8, "delta": 1e-5, "noise_multiplier": 1, "unit": "client"}
+    run, clients = AnyOrder(), list(EXAMPLES)[:4]
+    run.set_up({f"privacy.{key}": value for key, value in private.items()})
+    with run.stack:
+        for name in clients * 2:  # keys, and then shares
+            run.answer(name)
+        run.lifecycle.report_budget("client-1", Budget(3, 7.9, used_up=True, round=1))
+        attempt = run.lifecycle.task_for(run.connected["client-4"]).train.secure.attempt
+        run.lifecycle.leave_sum("client-4", attempt, "it has lost its secret")
+        (request,) = run.lifecycle.requests
+        assert (request.kind, request.quorum.waiting_for) == ("keys", set(clients[1:]))
+
+
+@pytest.mark.parametrize(("rounds_done", "is_named"), [(0, False), (1, True)])
+def test_a_silent_client_is_called_stuck_only_beside_a_usual_round(rounds_done, is_named):
+    run = AnyOrder()
+    run.set_up({})
+    with run.stack:
+        for _ in range(rounds_done):
+            run.everyone_answers()
+        run.time_passes(1000)
+        problems = {member.name: member.problem for member in status(run.lifecycle).members}
+        assert ("no progress" in problems["client-1"]) == is_named
+        assert not problems[Role.EVALUATOR]

@@ -5,7 +5,7 @@ from functools import partial
 
 from feddet.config.loading import validate
 from feddet.federation.aggregators.mean import Contribution
-from feddet.federation.algorithm import State
+from feddet.federation.algorithm import StageStates
 from feddet.federation.build import build
 from feddet.federation.stage import ClientRound, ServerRound
 from feddet.privacy.secure_sum import Participant, new_secret
@@ -43,7 +43,7 @@ def view(known, name, **changes):
 class Simulation:
     def __init__(self, config, schema, weights, examples):
         self.algorithm, self.weights, self.examples = build(config, schema), weights, examples
-        self.state, self.states, self.payloads = State(), defaultdict(State), {}
+        self.state, self.states, self.payloads = StageStates(), defaultdict(StageStates), {}
         self.number, self.rounds = 0, config.rounds
         self.shares = self.algorithm.aggregator.shares({c: (n, 1) for c, n in examples.items()})
         self.people = self.transcript = None
@@ -71,7 +71,7 @@ class Simulation:
             for c in trainers
         ]
         now = ServerRound(self.number, self.rounds, self.weights, self.transcript)
-        state = State(**vars(self.state) | {"strategy": own})
+        state = StageStates(**vars(self.state) | {"strategy": own})
         check = algorithm.check_against(self.weights)
         self.weights, _, self.state = algorithm.server_round(contributions, state, now, check)
 

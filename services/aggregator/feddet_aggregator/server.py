@@ -126,10 +126,10 @@ async def _run_to_the_end(driver: Driver, collector: RunCollector | None) -> Non
 
     def all_have_heard() -> bool:
         present = set(names) - run.presence.absent(names)
-        sessions = (run.presence[name] for name in present)
+        standings = (run.presence[name] for name in present)
         last_scrape = collector.last_scrape if collector else None
         scraped = last_scrape is None or last_scrape > finished_at
-        return scraped and all(session.said_goodbye for session in sessions)
+        return scraped and all(standing.said_goodbye for standing in standings)
 
     with contextlib.suppress(TimeoutError):
         await asyncio.wait_for(driver.until(all_have_heard), _FAREWELL_S)

@@ -14,7 +14,7 @@ from feddet.tensors.schema import Schema, Tensors
 
 
 @dataclass(frozen=True)
-class State:
+class StageStates:
     """Each stage's own tensors, at a client or at the aggregator."""
 
     strategy: Tensors = field(default_factory=dict)
@@ -35,8 +35,8 @@ class Algorithm:
     max_update_norm: float  # as a multiple of the norm of the global parameters
 
     def client_round(
-        self, trainer: Trainer, broadcast: Tensors, state: State, now: ClientRound
-    ) -> tuple[Tensors, State]:
+        self, trainer: Trainer, broadcast: Tensors, state: StageStates, now: ClientRound
+    ) -> tuple[Tensors, StageStates]:
         """The payload to upload, and the client's state if that payload comes to count."""
         weights = now.weights
         if not self.declared.has(Trait.ONE_STEP):
@@ -46,15 +46,15 @@ class Algorithm:
         update, strategy = self.strategy.client_update(trainer, weights, broadcast, state.strategy)
         now = replace(now, completed=trainer.completed)
         payload, codec = self.encoder.encode(update.delta, state.codec, now)
-        return {**payload, **update.extra}, State(strategy, codec)
+        return {**payload, **update.extra}, StageStates(strategy, codec)
 
     def server_round(
         self,
         contributions: Sequence[Contribution],
-        state: State,
+        state: StageStates,
         now: ServerRound,
         check: UpdateCheck,
-    ) -> tuple[Tensors, Tensors, State]:
+    ) -> tuple[Tensors, Tensors, StageStates]:
         """The next weights, the coded step to them if the codec is lossy, and the next state.
 
         It raises BadUpdate of a mean whose terms could not be checked one by one.
@@ -63,7 +63,7 @@ class Algorithm:
         if not counted:
             return now.weights, {}, state
         mean, aggregator = self.aggregator.aggregate(counted, state.aggregator, now)
-        if not self.declared.allows(Trait.OWN_UPDATE):
+        if self.declared.has(Trait.MASKED):
             check.check_sum(mean)
         step, optimizer = self.optimizer.step(mean, state.optimizer, now)
         coded, codec = self.codec.encode(step, state.codec)
@@ -77,7 +77,7 @@ class Algorithm:
         if extra := self.strategy.extra_codec:
             forms = [{**own, **more} for own, more in zip(forms, extra.forms(), strict=True)]
             codecs.append(extra)
-        if not self.declared.allows(Trait.OWN_UPDATE):
+        if self.declared.has(Trait.MASKED):
             codecs = []
         largest_norm = self.encoder.largest_norm(self.strategy.largest_norm)
         return UpdateCheck(self.schema, weights, forms, codecs, self.max_update_norm, largest_norm)

@@ -117,7 +117,9 @@ def _of_protections(config: Config) -> Iterator[Declaration]:
         codec = registry.stage_class(registry.CODECS[config.transfer.preset])
         most = min(SecureSum.most_clients, codec.most_clients or SecureSum.most_clients)
         key, fewest = "privacy.secure_aggregation", SecureSum.fewest_clients(0)
-        yield Declaration(key, {}, SecureSum.rules_out, "secure aggregation", fewest, most)
+        yield Declaration(
+            key, SecureSum.traits, SecureSum.rules_out, "secure aggregation", fewest, most
+        )
         if privacy.is_per_client:
             yield Declaration(
                 key, {}, NOISE_UNDER_MASKS, "secure aggregation with noise per client"

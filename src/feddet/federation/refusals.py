@@ -20,7 +20,7 @@ class Declaration:
     most_clients: int | None = None
 
 
-class Refusal(NamedTuple):
+class Conflict(NamedTuple):
     title: str
     key: str
     reason: str
@@ -36,11 +36,11 @@ class Declarations(list[Declaration]):
     def allows(self, trait: Trait) -> bool:
         return not any(trait in each.rules_out for each in self)
 
-    def refusals(self) -> Iterator[Refusal]:
+    def refusals(self) -> Iterator[Conflict]:
         for one, other in permutations(self, 2):
             if trait := next((t for t in other.traits if t in one.rules_out), None):
                 reason = f"{other.traits[trait]}, and {one.rules_out[trait]}"
-                yield Refusal(one.title, other.key, reason)
+                yield Conflict(one.title, other.key, reason)
 
     @property
     def fewest_clients(self) -> int:

@@ -26,6 +26,7 @@ class Trait(Enum):
     BATCHNORM_STATISTICS = auto()
     DIVERGENCE = auto()
     # These describe a payload.
+    MASKED = auto()
     NONLINEAR = auto()
     LOSSY = auto()
     SPARSE = auto()

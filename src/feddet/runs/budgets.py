@@ -22,8 +22,8 @@ class Budgets(dict[str, Budget]):
     """By client. It is empty without differential privacy."""
 
     def __init__(self, connection: sqlite3.Connection, config: Config) -> None:
-        self._db = connection
-        if build.accountant(config):
+        self._db, self.are_kept = connection, bool(build.accountant(config))
+        if self.are_kept:
             rows = connection.execute("SELECT * FROM budgets ORDER BY client")
             super().__init__((client, Budget(*rest)) for client, *rest in rows)
 

@@ -17,6 +17,11 @@ def caveats(history: History) -> list[str]:
     return [
         *without_a_best(history),
         *_partial_scores(history),
+        *(
+            f"round {number} was the best before the scored images changed, and may still be: its "
+            "model is kept"
+            for number in history.displaced()
+        ),
         *_duplicates(scores.global_model, last),
     ]
 

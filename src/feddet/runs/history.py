@@ -7,7 +7,7 @@ from typing import Literal, TypeVar
 
 from pydantic import BaseModel
 
-from feddet.runs.ranking import have_same_images, outranks
+from feddet.runs.ranking import have_same_images, outranks, share_kept
 from feddet.scoring.score import RoundScores
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -151,6 +151,8 @@ class History:
             if best and not have_same_images(scores, best):
                 if outranks(scores, best, whole_is_recent=self._has_whole_score(number / 2)):
                     self._db.execute("UPDATE rounds SET map50_95 = NULL WHERE map50_95 NOT NULL")
+                    if (share_kept(scores, best) or 0) < 1:
+                        scores = scores.model_copy(update={"displaced": top})
                 else:
                     rank = None
             self._db.execute(
@@ -162,6 +164,14 @@ class History:
         """Each round whose score is partial, in order, with each site that it lacks."""
         query = "SELECT number, value FROM rounds, json_each(scores, '$.absent') ORDER BY number"
         return self._db.execute(query).fetchall()
+
+    def displaced(self) -> list[int]:
+        """The last few rounds that were the best until the sites' images changed."""
+        query = (
+            "SELECT json_extract(scores, '$.displaced') AS old FROM rounds WHERE old NOT NULL "
+            "ORDER BY number DESC LIMIT 3"
+        )
+        return [number for (number,) in self._db.execute(query)]
 
     def _has_whole_score(self, since_round: float) -> bool:
         query = (

@@ -9,6 +9,8 @@ from statistics import fmean
 
 from feddet.scoring.score import RoundScores, Score
 
+_CLEARLY_WORSE = 0.5  # as a share of the best AP
+
 
 def have_same_images(first: RoundScores, second: RoundScores) -> bool:
     return first.sites.keys() == second.sites.keys() == _common_sites(first, second)
@@ -24,10 +26,19 @@ def outranks(new: RoundScores, best: RoundScores, *, whole_is_recent: bool) -> b
     # A site that is away does not train either, so the model may be forgetting its objects.
     if new.absent and (whole_is_recent or not classes >= best_classes):
         return False
-    common = _common_sites(new, best)
-    if not common or not classes <= best_classes or (best.absent and not new.absent):
-        return True
-    return _mean_ap(new.sites, common) >= _mean_ap(best.sites, common)
+    if (kept := share_kept(new, best)) is None:  # there is nothing to go by but the whole scores
+        return new.global_model.map50_95 >= _CLEARLY_WORSE * best.global_model.map50_95
+    # A score that covers more replaces the other, unless the model has plainly been spoilt.
+    covers_more = not classes <= best_classes or (best.absent and not new.absent)
+    return kept >= (_CLEARLY_WORSE if covers_more else 1)
+
+
+def share_kept(new: RoundScores, best: RoundScores) -> float | None:
+    """The new AP over the best's, at the sites that scored both. None if there are none."""
+    if not (common := _common_sites(new, best)):
+        return None
+    before = _mean_ap(best.sites, common)
+    return _mean_ap(new.sites, common) / before if before else 1
 
 
 def _common_sites(first: RoundScores, second: RoundScores) -> set[str]:

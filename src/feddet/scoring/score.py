@@ -128,3 +128,5 @@ class RoundScores(BaseModel):
     client_models: dict[str, Score] = {}  # each client's own model, on the central set
     sites: dict[str, Score] = {}  # the global model, on each site's hold-out
     absent: list[str] = []  # the sites that were asked and did not answer
+    # The best round until this one, if this one replaced it with no proof that it is better.
+    displaced: int | None = None

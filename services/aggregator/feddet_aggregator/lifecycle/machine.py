@@ -11,13 +11,12 @@ from dataclasses import replace
 from functools import wraps
 from typing import Concatenate, ParamSpec, TypeVar
 
-from feddet.federation.stage import Trait
 from feddet.logs import printable
 from feddet.runs.budgets import Budget
 from feddet.runs.history import UpdateRecord
 from feddet.runs.members import Member, Role
 from feddet.v1 import federation_pb2 as pb
-from feddet_aggregator.lifecycle.context import Run
+from feddet_aggregator.lifecycle.context import Flow, Run
 from feddet_aggregator.lifecycle.requests import Request, Requests
 from feddet_aggregator.lifecycle.scoring import Scoring
 from feddet_aggregator.lifecycle.training import State, Training
@@ -51,8 +50,10 @@ class Lifecycle:
         self.scoring = Scoring(run, self.requests)
         self.training = Training(run, self.requests, self.scoring)
         self.failure: Exception | None = None
-        self._waits: dict[object, Callable[[], bool]] = {}
-        self._flows = [self.training.flow(), self.scoring.flow()]
+        # Each flow, with the condition that it waits for.
+        self._waits: dict[Flow[None], Callable[[], bool]] = dict.fromkeys(
+            [self.training.flow(), self.scoring.flow()], lambda: True
+        )
 
     @property
     def is_finished(self) -> bool:
@@ -68,9 +69,9 @@ class Lifecycle:
         """Also the event of time passing, or of a worker's job ending."""
         try:
             while not self.failure and (
-                flow := next((f for f in self._flows if self._waits.get(f, _at_once)()), None)
+                flow := next((f for f, w in self._waits.items() if w()), None)
             ):
-                self._waits[flow] = next(flow, _never)
+                self._waits[flow] = next(flow, lambda: False)  # one that has ended waits for ever
         except Exception as error:
             self.failure = error
         self._on_change()
@@ -88,10 +89,10 @@ class Lifecycle:
             if told != member and may_grow(member, self.run.config):
                 self.run.members.describe(member.name, told.examples, told.class_boxes)
             member = told
-        session = self.run.presence[member.name]
-        session.streams, session.has_connected = session.streams + 1, True
-        session.device = printable(hello.device, 100)
-        session.failed_round = None  # it is given the task again
+        standing = self.run.presence[member.name]
+        standing.streams, standing.has_connected = standing.streams + 1, True
+        standing.device = printable(hello.device, 100)
+        standing.failed_round = None  # it is given the task again
         return member
 
     def hear(self, name: str, message: pb.AttendRequest) -> None:
@@ -148,7 +149,11 @@ class Lifecycle:
     @event
     def leave_sum(self, name: str, attempt: bytes, why: str) -> None:
         request = self.requests.awaiting(name)
-        if not request or request.tag not in (attempt, (self.training.number, attempt)):
+        if (
+            not attempt
+            or not request
+            or request.tag not in (attempt, (self.training.number, attempt))
+        ):
             raise outdated("late", "the secure sum has moved on")
         self.run.presence[name].problem = problem = f"left the secure sum: {printable(why)}"
         log.warning("%s", problem, extra={"round": self.training.number, "client": name})
@@ -156,7 +161,7 @@ class Lifecycle:
 
     @event
     def report_budget(self, name: str, budget: Budget) -> None:
-        if self.run.declared.allows(Trait.IMAGE_COUNTS):
+        if not self.run.budgets.are_kept:
             raise invalid("malformed", "this run has no differential privacy")
         if not 0 <= budget.epsilon < math.inf or budget.releases < self.run.budgets[name].releases:
             raise invalid("false_count", "a spent budget is finite, and never falls")
@@ -184,11 +189,3 @@ class Lifecycle:
             self.run.history.remove_update(self.training.number, name)
         request.replies.pop(name, None)
         request.quorum.withdraw(name)
-
-
-def _at_once() -> bool:
-    return True
-
-
-def _never() -> bool:
-    return False

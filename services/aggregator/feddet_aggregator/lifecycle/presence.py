@@ -10,7 +10,7 @@ ABSENT_AFTER_S = 30  # long enough for a restart, of either end
 
 
 @dataclass
-class Session:
+class Standing:
     last_seen: float  # the time of its last call or progress, or of the end of its stream
     streams: int = 0
     has_connected: bool = False
@@ -25,10 +25,10 @@ class Session:
 class Presence:
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
-        self._sessions: defaultdict[str, Session] = defaultdict(lambda: Session(clock()))
+        self._standings: defaultdict[str, Standing] = defaultdict(lambda: Standing(clock()))
 
-    def __getitem__(self, name: str) -> Session:
-        return self._sessions[name]
+    def __getitem__(self, name: str) -> Standing:
+        return self._standings[name]
 
     def note_activity(self, name: str) -> None:
         """An open stream proves nothing, since a thread keeps it open while the work is stuck."""

@@ -2,17 +2,20 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from feddet.federation.quorum import Quorum
 from feddet.runs.members import Member
 from feddet.v1.federation_pb2 import AttendResponse
 from feddet_aggregator.lifecycle.context import Flow, Run
 
+# The last three are the fields of a SecureAnswer.
+Kind = Literal["update", "counts", "scores", "keys", "sealed", "revealed"]
+
 
 @dataclass(eq=False)
 class Request:
-    kind: str  # of the reply: update, counts, scores, keys, sealed or revealed
+    kind: Kind  # of the reply
     tag: object  # which a reply must quote: its round, trial or attempt
     task_for: Callable[[Member], AttendResponse]
     quorum: Quorum = field(default_factory=Quorum)

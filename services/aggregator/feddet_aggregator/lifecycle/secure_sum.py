@@ -21,7 +21,7 @@ from feddet.v1.federation_pb2 import AttendResponse, TrainTask
 from feddet_aggregator.lifecycle import roster
 from feddet_aggregator.lifecycle.collecting import Collector, TrainTaskFor
 from feddet_aggregator.lifecycle.context import Flow, Run
-from feddet_aggregator.lifecycle.requests import Request, Requests
+from feddet_aggregator.lifecycle.requests import Kind, Request, Requests
 from feddet_aggregator.refusals import invalid
 from feddet_aggregator.store.global_model import GlobalModel, read_transcript
 
@@ -58,13 +58,14 @@ class SecureCollector(Collector):
                 continue
             if not (yield from stage):
                 log.warning("too few are left, so the sum begins again", extra={"round": number})
-                self._run.directory.transcript(number).unlink(missing_ok=True)
+                self._new_attempt()  # now, since the budgets decide who is selected for it
                 return False
             files.write(self._run.directory.transcript(number), known.SerializeToString())
         return True
 
     def _new_attempt(self) -> pb.SecureTranscript:
         run, number = self._run, self._number
+        run.directory.transcript(number).unlink(missing_ok=True)
         for client in run.history.updates(number):
             run.history.remove_update(number, client)
         for client, budget in run.budgets.items():
@@ -125,7 +126,7 @@ class SecureCollector(Collector):
         )
         return self._requests.collect(request, invited, gives_up=gives_up)
 
-    def _request(self, kind: str, quorum: Quorum) -> Request:
+    def _request(self, kind: Kind, quorum: Quorum) -> Request:
         def task_for(member: Member) -> AttendResponse:
             return AttendResponse(secure=self._view_of(member, kind))
 

@@ -2,9 +2,11 @@
 
 import logging
 from collections import Counter
+from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import replace
 from enum import Enum, auto
+from typing import NamedTuple
 
 from feddet.errors import FeddetError
 from feddet.federation import build
@@ -20,7 +22,7 @@ from feddet_aggregator.lifecycle.context import Flow, Run
 from feddet_aggregator.lifecycle.requests import Requests
 from feddet_aggregator.lifecycle.scoring import Scoring
 from feddet_aggregator.lifecycle.secure_sum import SecureCollector
-from feddet_aggregator.lifecycle.validation_gate import Judge
+from feddet_aggregator.lifecycle.validation_gate import RoundValidator
 from feddet_aggregator.store import disk
 from feddet_aggregator.store.broadcasts import Broadcasts
 from feddet_aggregator.store.global_model import GlobalModel
@@ -29,50 +31,31 @@ log = logging.getLogger(__name__)
 
 
 class State(Enum):
-    OPENING = auto()  # between rounds
     ENROLLING = auto()  # too few clients have joined
     AWAITING_SCORES = auto()  # the evaluator is too far behind
     PREPARING = auto()  # the strategy's broadcast is being worked out
     COLLECTING = auto()  # the clients train
     VERIFYING = auto()  # their files are hashed again, if they have lain long
-    JUDGING = auto()  # the validation gate tries them
+    VALIDATING = auto()  # the validation gate tries them
     UPDATING = auto()  # the server update is worked out, written and committed
     FINISHING = auto()  # the last scores are awaited
     FINISHED = auto()
-
-
-# For each state: the phase that `status` shows, and the states that may follow.
-TRANSITIONS = {
-    State.OPENING: (
-        admin_pb2.PHASE_SCORING,
-        {State.ENROLLING, State.AWAITING_SCORES, State.FINISHING},
-    ),
-    State.ENROLLING: (admin_pb2.PHASE_ENROLLING, {State.AWAITING_SCORES}),
-    State.AWAITING_SCORES: (admin_pb2.PHASE_SCORING, {State.PREPARING, State.FINISHING}),
-    State.PREPARING: (admin_pb2.PHASE_TRAINING, {State.COLLECTING}),
-    State.COLLECTING: (admin_pb2.PHASE_TRAINING, {State.VERIFYING, State.OPENING}),
-    State.VERIFYING: (admin_pb2.PHASE_FOLDING, {State.JUDGING, State.UPDATING, State.OPENING}),
-    State.JUDGING: (admin_pb2.PHASE_FOLDING, {State.UPDATING}),
-    State.UPDATING: (admin_pb2.PHASE_FOLDING, {State.OPENING}),
-    State.FINISHING: (admin_pb2.PHASE_SCORING, {State.FINISHED}),
-    State.FINISHED: (admin_pb2.PHASE_FINISHED, set()),
-}
 
 
 class Training:
     def __init__(self, run: Run, requests: Requests, scoring: Scoring) -> None:
         self._run, self._scoring = run, scoring
         self.broadcasts, self.model = Broadcasts(run), GlobalModel(run)
-        is_clear = run.declared.allows(Trait.OWN_UPDATE)
+        is_masked = run.declared.has(Trait.MASKED)
         self.collector = (
-            Collector(run, requests) if is_clear else SecureCollector(run, requests, self.model)
+            SecureCollector(run, requests, self.model) if is_masked else Collector(run, requests)
         )
         gate = build.validation_gate(run.config)
-        self._judge = gate and Judge(run, scoring, self.model, gate)
-        self.state = State.OPENING
+        self._validator = gate and RoundValidator(run, scoring, self.model, gate)
         self.number = run.history.committed() + 1  # the round that is open, or will be next
+        self.state = self._opening()
         self.counted = run.history.last_counted()  # each client's latest update
-        self.left_out = run.history.left_out() if gate or not is_clear else []  # in the whole run
+        self.left_out = run.history.left_out() if gate or is_masked else []  # in the whole run
         self.cost = run.history.cost(self.number)
         self.missed: Counter[str] = Counter()  # rounds that closed without each client
         self.phase_seconds: dict[admin_pb2.Phase.ValueType, float] = {}  # the last of each
@@ -82,17 +65,18 @@ class Training:
 
     @property
     def phase(self) -> admin_pb2.Phase.ValueType:
-        return TRANSITIONS[self.state][0]
+        is_over = self.state == State.FINISHED
+        return admin_pb2.PHASE_FINISHED if is_over else TRANSITIONS[self.state].phase
 
     def flow(self) -> Flow[None]:
         while self.state != State.FINISHED:
-            following = yield from getattr(self, f"_{self.state.name.lower()}")()
-            assert following in TRANSITIONS[self.state][1]
+            following = yield from TRANSITIONS[self.state].handler(self)
+            assert following in TRANSITIONS[self.state].following
             self.cost, self._costed_at = self.cost_so_far(), self._run.clock()
-            if TRANSITIONS[following][0] != self.phase:
-                self.phase_seconds[self.phase] = self._costed_at - self._phase_began
+            phase, self.state = self.phase, following
+            if self.phase != phase:
+                self.phase_seconds[phase] = self._costed_at - self._phase_began
                 self._phase_began = self._costed_at
-            self.state = following
 
     def cost_so_far(self) -> Cost:
         """Waiting for sites to join, and time after the last round, belong to no round."""
@@ -100,8 +84,8 @@ class Training:
             return self.cost
         return replace(self.cost, seconds=self.cost.seconds + self._run.clock() - self._costed_at)
 
-    def _opening(self) -> Flow[State]:
-        yield from ()
+    def _opening(self) -> State:
+        """Where a round begins, be it the next or one that has to begin again."""
         if self.number > self._run.config.rounds:
             return State.FINISHING
         return State.AWAITING_SCORES if roster.has_enough(self._run) else State.ENROLLING
@@ -143,7 +127,7 @@ class Training:
         invited = roster.selected(run, number, self.counted)
         log.info("round opened for %d clients", len(invited), extra={"round": number})
         if not (yield from self.collector.collect(number, invited, task_for)):
-            return State.OPENING
+            return self._opening()
         for client in self.collector.updates.waiting_for:
             self.missed[client] += 1
             log.warning("round closed without it", extra={"round": number, "client": client})
@@ -152,17 +136,19 @@ class Training:
     def _verifying(self) -> Flow[State]:
         self._records = self._run.history.updates(self.number)
         if (yield from self.model.are_intact(self._records.values())):
-            return State.JUDGING if self._judge else State.UPDATING
+            return State.VALIDATING if self._validator else State.UPDATING
         if self.collector.may_repeat:
-            return State.OPENING
+            return self._opening()
         self._roll_back("an upload is damaged on disk")
         return State.UPDATING
 
-    def _judging(self) -> Flow[State]:
-        assert self._judge
+    def _validating(self) -> Flow[State]:
+        assert self._validator
         # The gate compares with the best score so far, so earlier rounds must be scored first.
         yield lambda: not self._scoring.backlog()
-        self._records |= yield from self._judge.left_out(self.number, self._records, self.counted)
+        self._records |= yield from self._validator.left_out(
+            self.number, self._records, self.counted
+        )
         return State.UPDATING
 
     def _updating(self) -> Flow[State]:
@@ -182,7 +168,7 @@ class Training:
         self.counted |= self._records
         self.number, self.cost, self._costed_at = number + 1, Cost(), run.clock()
         self._pruning = run.submit(disk.pruning(run, self._scoring.backlog(), self.counted))
-        return State.OPENING
+        return self._opening()
 
     def _finishing(self) -> Flow[State]:
         yield self._scoring.is_done
@@ -197,3 +183,28 @@ class Training:
         self._records = {
             c: record.model_copy(update=verdict) for c, record in self._records.items()
         }
+
+
+class Row(NamedTuple):
+    handler: Callable[[Training], Flow[State]]
+    phase: admin_pb2.Phase.ValueType  # which `status` shows
+    following: set[State]
+
+
+_OPENING = {State.ENROLLING, State.AWAITING_SCORES, State.FINISHING}
+TRANSITIONS = {
+    State.ENROLLING: Row(Training._enrolling, admin_pb2.PHASE_ENROLLING, {State.AWAITING_SCORES}),
+    State.AWAITING_SCORES: Row(
+        Training._awaiting_scores, admin_pb2.PHASE_SCORING, {State.PREPARING, State.FINISHING}
+    ),
+    State.PREPARING: Row(Training._preparing, admin_pb2.PHASE_TRAINING, {State.COLLECTING}),
+    State.COLLECTING: Row(
+        Training._collecting, admin_pb2.PHASE_TRAINING, {State.VERIFYING, *_OPENING}
+    ),
+    State.VERIFYING: Row(
+        Training._verifying, admin_pb2.PHASE_FOLDING, {State.VALIDATING, State.UPDATING, *_OPENING}
+    ),
+    State.VALIDATING: Row(Training._validating, admin_pb2.PHASE_FOLDING, {State.UPDATING}),
+    State.UPDATING: Row(Training._updating, admin_pb2.PHASE_FOLDING, _OPENING),
+    State.FINISHING: Row(Training._finishing, admin_pb2.PHASE_SCORING, {State.FINISHED}),
+}

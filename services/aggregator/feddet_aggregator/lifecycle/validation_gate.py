@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 Records = dict[str, UpdateRecord]
 
 
-class Judge:
+class RoundValidator:
     def __init__(
         self, run: Run, scoring: Scoring, model: GlobalModel, gate: rules.ValidationGate
     ) -> None:

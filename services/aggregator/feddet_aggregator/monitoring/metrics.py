@@ -114,7 +114,7 @@ class RunCollector(Collector):
         last = [u for client in clients if (u := self._training.counted.get(client.name))]
         confident = [([u.client], u.confident) for u in last]
         yield _gauge("client_labelled_ratio", "Of its last round's images.", ["client"], confident)
-        is_masked = not self._run.declared.allows(Trait.OWN_UPDATE)
+        is_masked = self._run.declared.has(Trait.MASKED)
         norms = [([update.client], update.norm) for update in last if not is_masked]
         yield _gauge("client_update_norm", "Of its last counted delta.", ["client"], norms)
         seconds = [([update.client], update.train_seconds) for update in last]

@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from statistics import median
 
-from feddet.federation.stage import Trait
 from feddet.runs.members import Member, Role
 from feddet.v1 import admin_pb2 as pb
 from feddet_aggregator.lifecycle import roster
@@ -36,25 +35,24 @@ def status(lifecycle: Lifecycle) -> pb.GetStatusResponse:
         for each in quorums
     )
     blamed = Counter(record.client for record in training.left_out if record.verdict == "blamed")
-    has_budgets = not run.declared.allows(Trait.IMAGE_COUNTS)
 
     def status_of(member: Member) -> pb.MemberStatus:
         name = member.name
-        session, last = run.presence[name], training.counted.get(name)
+        standing, last = run.presence[name], training.counted.get(name)
         harm = "the gate rolled back its harmful update" * bool(last and last.verdict == "blamed")
         return pb.MemberStatus(
             name=name,
             role=member.role,
-            connected=session.streams > 0,
+            connected=standing.streams > 0,
             revoked=member.revoked,
             examples=member.examples,
             last_round=last.round if last else 0,
-            progress=session.progress,
-            problem=session.problem or troubles.get(name) or harm,
+            progress=standing.progress,
+            problem=standing.problem or troubles.get(name) or harm,
             blamed_rounds=blamed[name],
-            device=session.device,
+            device=standing.device,
             epsilon=run.budgets[name].epsilon
-            if has_budgets and member.role == Role.CLIENT
+            if run.budgets.are_kept and member.role == Role.CLIENT
             else None,
         )
 
@@ -76,20 +74,26 @@ def status(lifecycle: Lifecycle) -> pb.GetStatusResponse:
 
 def _trouble(member: Member, lifecycle: Lifecycle) -> str:
     """Why the member seems to be dead or stuck, if it does."""
-    session, now = lifecycle.run.presence[member.name], lifecycle.run.clock()
+    standing, now = lifecycle.run.presence[member.name], lifecycle.run.clock()
     last = lifecycle.training.counted.get(member.name)
-    if member.revoked or session.said_goodbye:
+    if member.revoked or standing.said_goodbye:
         return ""
     # One that has not connected to this aggregator may be starting, unless it has trained before.
-    grace_s = _RECONNECTING_S if session.has_connected else ABSENT_AFTER_S if last else math.inf
-    if not session.streams:
+    grace_s = _RECONNECTING_S if standing.has_connected else ABSENT_AFTER_S if last else math.inf
+    if not standing.streams:
         advice = "start it again" + ", or revoke it" * (member.role == Role.CLIENT)
-        return f"its connection is lost: {advice}" if now - session.last_seen > grace_s else ""
-    if session.is_unresponsive:
+        return f"its connection is lost: {advice}" if now - standing.last_seen > grace_s else ""
+    if standing.is_unresponsive:
         return "it missed a deadline, and is not waited for until it answers again"
     request = lifecycle.requests.awaiting(member.name)
-    silent_s = now - max(session.last_seen, request.opened_at) if request else 0
-    if silent_s > max(_STUCK_AFTER_S, 3 * last.train_seconds if last else 0):
+    silent_s = now - max(standing.last_seen, request.opened_at) if request else 0
+    # A site may not report, or wait its turn in a process, so only a usual round is a measure.
+    number = lifecycle.training.number
+    has_measure = member.role == Role.CLIENT and (number > 1 or standing.progress.round)
+    usual_s = (
+        lifecycle.run.history.cost(number - 1).seconds if silent_s > _STUCK_AFTER_S else math.inf
+    )
+    if has_measure and silent_s > 3 * usual_s:
         return "it is connected, but has long shown no progress: look at its log"
     return ""
 

@@ -27,6 +27,7 @@ def pruning(
     numbers = {*latest(config.keep_checkpoints), *unscored, *(n - 1 for n in with_updates)}
     numbers.update(number for extension in run.manifest.extensions for number in extension.kept)
     numbers.add(default_round(paths, run.history))
+    numbers.update(run.history.displaced() if config.scoring.by == "sites" else [])
     # The starting weights may yet prove the best, until a trained round has been scored.
     numbers.update([0] if run.history.last_scored() == 0 else [])
     needed = {paths.fixed, *map(paths.checkpoint, numbers), *map(paths.server_state, latest(2))}

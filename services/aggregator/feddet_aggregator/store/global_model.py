@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError
 from feddet import files
 from feddet.errors import FeddetError
 from feddet.federation.aggregators.mean import Contribution
-from feddet.federation.algorithm import State
+from feddet.federation.algorithm import StageStates
 from feddet.federation.stage import BadUpdate, ServerRound
 from feddet.federation.update_check import UpdateCheck
 from feddet.runs.checkpoints import is_intact, verified
@@ -99,8 +99,13 @@ class GlobalModel:
         return checkpoint, state_file or None
 
     def _server_round(
-        self, number: int, records: Records, weights: Tensors, state: State, check: UpdateCheck
-    ) -> tuple[Tensors, Tensors, State]:
+        self,
+        number: int,
+        records: Records,
+        weights: Tensors,
+        state: StageStates,
+        check: UpdateCheck,
+    ) -> tuple[Tensors, Tensors, StageStates]:
         contributions = [
             Contribution(
                 r.client,
@@ -128,10 +133,10 @@ class GlobalModel:
         path = self._path_of(record)
         return (path.stat().st_size, path.stat().st_ctime_ns) if path.exists() else None
 
-    def _read(self, number: int) -> tuple[Tensors, State]:
+    def _read(self, number: int) -> tuple[Tensors, StageStates]:
         has_state = self._run.history.state_sha256(number)
         state = dict(TensorFile(self._directory.server_state(number)) if has_state else ())
-        return dict(TensorFile(self._directory.checkpoint(number))), State(
+        return dict(TensorFile(self._directory.checkpoint(number))), StageStates(
             **split(state, _PREFIXES)
         )
 
@@ -147,7 +152,7 @@ class GlobalModel:
         if not (damaged := self._damaged(number)):
             return
         weights: Tensors = {}
-        records, state = self._run.history.updates(number), State()
+        records, state = self._run.history.updates(number), StageStates()
         are_whole = all(is_intact(self._path_of(r), r.sha256) for r in records.values())
         if are_whole and not self._damaged(number - 1):
             weights, state = self._read(number - 1)

@@ -96,7 +96,8 @@ class Host:
         if not member.invited:
             return plan_again(run.config.with_data(self._options.data), run.data_sha256).shares
         share, notes = self._options.own_share(run.config, member.name)
-        for note in [*notes, f"training on {share.size:,} images", *run.config.privacy.described()]:
+        notes.append(f"training on {share.size:,} images, with {self._options.described()}")
+        for note in [*notes, *run.config.privacy.described()]:
             log.info("%s", note, extra={"client": member.name})
         return {member.name: share}
 

@@ -1,13 +1,15 @@
 """What a client's own machine decides, as against what the run decides."""
 
+import shlex
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from feddet.config.model import Config
+from feddet.data.classes import ClassMap
 from feddet.data.inbox import inbox_share
 from feddet.data.plan import plan_site
 from feddet.data.sample import Share
-from feddet.errors import FeddetError
+from feddet.errors import FeddetError, suggest
 from feddet.federation.build import declarations
 from feddet.wire.home import Membership
 
@@ -31,17 +33,36 @@ class Options:
         """
         if self.forget:
             return replace(self, data=self.data or stored.data)
-        has_labels = bool(self.rename or self.background or self.labels)
+        is_unlabelled = stored.unlabelled and not (self.rename or self.background or self.labels)
+        if (
+            is_unlabelled
+            and not self.unlabelled
+            and self.data
+            and self.data.resolve() != (stored.data or self.data).resolve()
+        ):
+            raise FeddetError(
+                f"this site was --unlabelled in {stored.data}: give --unlabelled again for "
+                f"{self.data}, or --forget to train on its labels"
+            )
+        # The latest word on a class replaces any earlier one.
+        named = {name.casefold() for name in (*self.rename, *self.background)}
         return Options(
             self.aggregator,
             self.data or stored.data,
             self.device or stored.device,
             self.threads or stored.threads,
-            stored.rename | self.rename,
-            sorted({*stored.background, *self.background}),
+            {a: b for a, b in stored.rename.items() if a.casefold() not in named} | self.rename,
+            [name for name in stored.background if name.casefold() not in named] + self.background,
             self.labels or stored.labels,
-            self.unlabelled or (stored.unlabelled and not has_labels),
+            self.unlabelled or is_unlabelled,
         )
+
+    def described(self) -> str:
+        """The choices that bear on its labels, as the options that make them."""
+        words = [f"--data={self.data}", *(f"--rename={a}={b}" for a, b in self.rename.items())]
+        lists = {"background": self.background, "labels": self.labels}
+        words += [f"--{option}={','.join(names)}" for option, names in lists.items() if names]
+        return shlex.join(words + ["--unlabelled"] * self.unlabelled)
 
     def kept_in(self, stored: Membership) -> Membership:
         choices = {
@@ -64,6 +85,10 @@ class Options:
             ).refusals():
                 raise FeddetError(f"this run takes no --unlabelled site, since {refusal}")
             return inbox_share(self.data, config), []
+        for theirs, ours in self.rename.items():
+            if ClassMap(config.classes or [], {}).label(ours) is None:
+                advice = suggest(ours, config.classes or [])
+                raise FeddetError(f"--rename {theirs}={ours}: the run has no such class; {advice}")
         data = config.data.model_copy(update={"rename": config.data.rename | self.rename})
         labels = {name: self.labels} if self.labels else {}
         return plan_site(

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from feddet.errors import FeddetError
-from feddet.federation.algorithm import State
+from feddet.federation.algorithm import StageStates
 from feddet.tensors.files import TensorFile, joined, save, split, with_prefix, without_prefix
 from feddet.tensors.schema import Tensors
 from feddet.training.trainer import Tally, TrainerState
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 _TALLY, _TRAINER = "tally.json", "trainer.json"
 # How each part's names start in a state file, and how they did in a member's folder of format 1.
 _PARTS = {part: f"{part}/" for part in ("moments", "pseudo_labels", "teacher")}
-_STAGES = {stage: f"{stage}/" for stage in vars(State())}
+_STAGES = {stage: f"{stage}/" for stage in vars(StageStates())}
 _FORMAT_1 = {
     "owed/coded-delta/": "codec/",
     "owed/coded-variate/": "strategy/residual/",
@@ -36,7 +36,7 @@ _FORMAT_1 = {
 class ClientState:
     """What one of a client's rounds leaves for its next."""
 
-    stages: State = field(default_factory=State)
+    stages: StageStates = field(default_factory=StageStates)
     trainer: TrainerState = field(default_factory=TrainerState)
     moments: Tensors = field(default_factory=dict)  # the local optimizer's
     pseudo_labels: Tensors = field(default_factory=dict)  # for the classes that it does not label
@@ -76,7 +76,7 @@ class StateStore:
         for old, new in _FORMAT_1.items():
             tensors |= with_prefix(new, without_prefix(old, tensors))
         trainer = tensors[_TRAINER].tobytes() if _TRAINER in tensors else "{}"
-        stages, parts = State(**split(tensors, _STAGES)), split(tensors, _PARTS)
+        stages, parts = StageStates(**split(tensors, _STAGES)), split(tensors, _PARTS)
         return ClientState(stages, TrainerState.model_validate_json(trainer), **parts)
 
     def save(self, round_number: int, update_sha256: str, state: ClientState) -> None:

@@ -63,7 +63,7 @@ class Sender:
         self._site, self._task, self._declared = site, task, declared
         self._safeguards: list[Safeguard] = []
         self.add_masks = None
-        if not declared.allows(Trait.OWN_UPDATE):
+        if declared.has(Trait.MASKED):
             # An invited site's thread count varies, and with it the last bits of its update.
             is_repeatable = not site.connection.membership.invited
             masking = Masking(site.name, site.home.state, task.secure, is_repeatable=is_repeatable)

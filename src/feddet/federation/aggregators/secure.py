@@ -17,6 +17,7 @@ from feddet.tensors.schema import Kind, Tensors
 class SecureSum(Mean):
     """Its state is the codec's grid, which each client is sent with its task."""
 
+    traits = {Trait.MASKED: "each payload is masked"}
     rules_out = {
         Trait.OWN_UPDATE: "only the sum is opened",
         Trait.LOSSES: "the losses are withheld",

@@ -22,12 +22,12 @@ _TINY = np.float32(1e-12)
 # Four signed bytes share a word. With this bias taken off, a sum of words is the sum of each byte,
 # since a negative byte borrows from the next just what the bias gives back.
 _BIAS = np.uint32(0x80808080)
-_MOST_GROWTH, _MOST_SHRINKAGE = 64, 8  # of a range, in one round
+_MOST_GROWTH, _MOST_SHRINKAGE = 64, 1024  # of a range, in one round
 _GROWTH_LEVELS = 2**24
 
 
 class Int8(LossyCodec):
-    most_clients = 64  # each has at least one of the levels, and the rest go by its share
+    most_clients = 16  # they share the levels out, so with more each would round too coarsely
     steps_kept = 4
 
     def coded_form(self) -> Contents:
