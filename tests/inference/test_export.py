@@ -17,7 +17,7 @@ from feddet.detectors.geometry import to_xyxy
 from feddet.detectors.selection import select
 from feddet.detectors.ultralytics.library import contained
 from feddet.errors import FeddetError
-from feddet.inference import export as exporting
+from feddet.exporting import api as exporting
 from feddet.inference.prediction import Predictor
 from tests.detectors.small_models import (
     CLASSES,
