@@ -4,8 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from feddet.errors import FeddetError
-from feddet.inference.consistency import ConsistencyMeter
-from feddet.inference.identity import IdentityCounter, read_tracks
+from feddet.inference.consistency import ConsistencyMeter, IdentityCounter, read_tracks
 
 
 def box(x):

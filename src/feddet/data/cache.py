@@ -7,13 +7,13 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
 
 from feddet import files
-from feddet.boxes import Floats, Ints, Pixels
+from feddet.boxes import Floats, Pixels
 from feddet.data.fitting import fit, fitted_size
 from feddet.data.images import load_image
 from feddet.data.sample import Sample
@@ -56,26 +56,19 @@ class CachedImages:
     ) -> None:
         """`pixels` are the samples', if they have been fitted already."""
         self.samples = samples
-        self.with_objects = _with_objects(samples)
+        self.with_objects = np.flatnonzero([len(sample.annotations.labels) for sample in samples])
         self.image_size = image_size
         self.pixels = pixels or (self._map() if samples else [])
 
     def _map(self) -> list[Pixels]:
-        sizes = [
-            fitted_size(sample.width, sample.height, self.image_size) for sample in self.samples
-        ]
-        ends = np.cumsum([3 * width * height for width, height in sizes])
-        name = self._name()
-        with writing_to_cache(ends[-1]):
+        sizes = (fitted_size(s.width, s.height, self.image_size) for s in self.samples)
+        name, length = self._name(), 3 * sum(map(math.prod, sizes))
+        with writing_to_cache(length):
             path = files.cache_directory() / "images" / name
-            if not path.exists() or path.stat().st_size != ends[-1]:
+            if not path.exists() or path.stat().st_size != length:
                 self._decode_into(path)
             path.touch()
-        parts = np.split(np.asarray(np.memmap(path, np.uint8, "r")), ends[:-1])
-        return [
-            part.reshape(height, width, 3)
-            for part, (width, height) in zip(parts, sizes, strict=True)
-        ]
+        return unpacked(np.asarray(np.memmap(path, np.uint8, "r")), self.samples, self.image_size)
 
     def relabelled(self, samples: Sequence[Sample]) -> "CachedImages":
         """The same pixels, under other boxes."""
@@ -125,14 +118,18 @@ class CachedImages:
         return fit(pixels, self.image_size).tobytes()
 
 
-def _with_objects(samples: Sequence[Sample]) -> Ints:
-    return np.flatnonzero([len(sample.annotations.labels) for sample in samples])
+def unpacked(packed: Pixels, samples: Sequence[Sample], image_size: int) -> list[Pixels]:
+    """A view of each sample's fitted image, from flat bytes that hold them one after another."""
+    images, end = [], 0
+    for sample in samples:
+        width, height = fitted_size(sample.width, sample.height, image_size)
+        start, end = end, end + 3 * width * height
+        images.append(packed[start:end].reshape(height, width, 3))
+    return images
 
 
 def _remove_unused(folder: Path) -> None:
     for entry in folder.iterdir():
-        try:
+        with suppress(FileNotFoundError):  # Another process renamed or removed it.
             if time.time() - entry.stat().st_mtime > _UNUSED_FOR_S:
                 entry.unlink()
-        except FileNotFoundError:  # another process renamed or removed it
-            continue

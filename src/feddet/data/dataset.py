@@ -41,9 +41,16 @@ class Labels:
     classes: list[str] = field(default_factory=list)  # declared, in the data's own order
     splits: dict[str, set[str]] = field(default_factory=dict)  # declared; name -> images
 
+    def add(self, entries: list[Entry], split: str | None = None) -> None:
+        self.entries += entries
+        if split:
+            self.splits.setdefault(split, set()).update(entry.image for entry in entries)
+
 
 @dataclass(frozen=True, slots=True)
 class Record:
+    """One image, with its boxes checked against it."""
+
     image: str  # relative to the data set's folder
     width: int  # upright; 0 where the image is missing or unreadable
     height: int
@@ -59,3 +66,6 @@ class Dataset:
     records: list[Record]  # each image once, in name order
     splits: dict[str, set[str]]  # name -> images
     problems: Problems
+
+    def records_of(self, images: set[str]) -> list[Record]:
+        return [record for record in self.records if record.image in images]

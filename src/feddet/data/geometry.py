@@ -1,13 +1,14 @@
 """Brings boxes into the pixels of the upright image, and reports each repair."""
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 from posixpath import dirname
 
 from feddet.data import limits
 from feddet.data.dataset import DONT_CARE, FRACTIONS, Box, Entry
+from feddet.data.grouping import grouped
 from feddet.data.images import Header
 from feddet.data.problems import MalformedError, Problems
 
@@ -31,10 +32,7 @@ def with_units(entries: list[Entry]) -> list[Entry]:
     def scope(entry: Entry) -> str:
         return entry.source if counts[entry.source] > 1 else dirname(entry.source)
 
-    scopes = defaultdict(list)
-    for entry in entries:
-        if entry.size != FRACTIONS:
-            scopes[scope(entry)].append(entry)
+    scopes = grouped((entry for entry in entries if entry.size != FRACTIONS), scope)
     found = {key for key, its in scopes.items() if are_fractions(b for e in its for b in e.boxes)}
     return [replace(e, size=FRACTIONS) if found and scope(e) in found else e for e in entries]
 
@@ -66,7 +64,7 @@ def placed_boxes(entry: Entry, header: Header | None, problems: Problems) -> lis
                 warn("repaired: a box cut at the edge of its image")
             left, top = max(left, 0), max(top, 0)
             right, bottom = min(right, width), min(bottom, height)
-        if name.casefold() == "dontcare":
+        if name.casefold() == DONT_CARE.casefold():
             name, ignored = DONT_CARE, True
         elif in_pixels and (right - left < 1 or bottom - top < 1):
             warn("repaired: a box under one pixel, widened to one")

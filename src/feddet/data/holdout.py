@@ -8,6 +8,7 @@ import numpy as np
 
 from feddet.config.model import DataConfig
 from feddet.data.dataset import Dataset, Record
+from feddet.data.grouping import grouped
 from feddet.data.problems import listed
 from feddet.data.splits import canonical, role_of
 from feddet.errors import FeddetError, suggest
@@ -52,18 +53,18 @@ def divide(
         notes.append(f"{len(unused):,} images {why} are not used")
     if random and not validation:
         choose = _by_name if grows else _evenly_by_class
-        held_out = choose(_units(dataset, _records(dataset, train)), data.holdout, random)
+        held_out = choose(_units(dataset, dataset.records_of(train)), data.holdout, random)
         validation = {record.image for unit in held_out for record in unit}
         train = train - validation
         notes.append(f"no validation split, so {len(validation):,} images are held out by seed")
     notes = [f"{dataset.root}: {note}" for note in notes]
-    return Division(_records(dataset, train), _records(dataset, validation), notes)
+    return Division(dataset.records_of(train), dataset.records_of(validation), notes)
 
 
 def for_scoring(dataset: Dataset, data: DataConfig) -> list[Record]:
     """Of a data set that was given for validation: its split for that, or else all of it."""
     images = _split(dataset, "val", where_present(data, dataset).validation_split)
-    return _records(dataset, images) if images else dataset.records
+    return dataset.records_of(images) if images else dataset.records
 
 
 def where_present(data: DataConfig, dataset: Dataset) -> DataConfig:
@@ -91,19 +92,12 @@ def _split(dataset: Dataset, role: str, name: str | None) -> set[str]:
     return dataset.splits[candidates[0]] if candidates else set()
 
 
-def _records(dataset: Dataset, images: set[str]) -> list[Record]:
-    return [record for record in dataset.records if record.image in images]
-
-
 def _units(dataset: Dataset, records: list[Record]) -> dict[str, list[Record]]:
     """What stays on one side, by name: whole tracks or drives, or else single images."""
     if len(records) < 2:
         raise FeddetError(f"{dataset.root} has one image: too few both to train and to score on")
-    units: dict[str, list[Record]] = {}
-    by_group = len({record.group or record.image for record in records}) > 1
-    for record in records:
-        units.setdefault((by_group and record.group) or record.image, []).append(record)
-    return units
+    groups = grouped(records, lambda record: record.group or record.image)
+    return groups if len(groups) > 1 else {record.image: [record] for record in records}
 
 
 def _evenly_by_class(

@@ -15,11 +15,10 @@ import numpy as np
 from feddet import files
 from feddet.boxes import NO_BOXES, Pixels
 from feddet.config.model import Config
-from feddet.data.cache import CachedImages, writing_to_cache
-from feddet.data.fitting import fit, fitted_size
+from feddet.data.cache import CachedImages, unpacked, writing_to_cache
+from feddet.data.fitting import fit
 from feddet.data.images import is_deep, load_image
 from feddet.data.pixel_range import PixelRange
-from feddet.data.problems import Problems
 from feddet.data.sample import Sample, Share
 from feddet.data.site_range import SiteRange
 from feddet.data.sources import VIDEO_SUFFIXES, Source, open_source
@@ -38,7 +37,7 @@ def inbox_share(folder: Path, config: Config) -> Share:
     folder = folder.expanduser().resolve()
     if not folder.is_dir():
         raise FeddetError(f"{folder}: no such folder; give the folder that holds images or videos")
-    tree = Tree(folder, Problems())
+    tree = Tree(folder)
     tree.problems.raise_fatal(folder)
     require_measurable((folder / name for name in tree.images), config)
     size = len(tree.images)
@@ -110,7 +109,7 @@ class Inbox:
             self._images = self._as_images()
 
     def _listing(self) -> Iterator[tuple[Path, Stamp]]:
-        tree = Tree(self._folder, Problems())
+        tree = Tree(self._folder)
         for name in [*tree.images, *tree.files(*VIDEO_SUFFIXES)]:
             with suppress(OSError):  # it has just been taken away
                 status = (path := self._folder / name).stat()
@@ -138,12 +137,8 @@ class Inbox:
     def _as_images(self) -> CachedImages:
         store, side, samples, pixels = self._mapped(), self._config.train.image_size, [], []
         for entry in self._entries.values():
-            start = entry.span.start
-            for sample in entry.samples:
-                width, height = fitted_size(sample.width, sample.height, side)
-                samples.append(sample)
-                pixels.append(store[start : start + 3 * width * height].reshape(height, width, 3))
-                start += pixels[-1].size
+            samples += entry.samples
+            pixels += unpacked(store[entry.span], entry.samples, side)
         return CachedImages(samples, side, pixels)
 
     def _write(self, path: Path) -> list[Sample]:

@@ -1,6 +1,6 @@
 """What a data set holds, and everything that is wrong with it."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -8,6 +8,7 @@ from pathlib import Path
 from feddet.config.training import USUAL_IMAGE_SIZE
 from feddet.data.classes import ClassMap
 from feddet.data.dataset import Dataset
+from feddet.data.grouping import grouped
 from feddet.data.images import UnreadableImageError, read_pixels
 from feddet.data.pixel_range import PixelRange
 from feddet.data.problems import Problem, Problems
@@ -87,9 +88,7 @@ def inspect(
 
 def _find_leaks(dataset: Dataset, problems: Problems) -> None:
     """Validation images that training would see: listed twice, copied, or from the same track."""
-    by_role = defaultdict(list)
-    for name in dataset.splits:
-        by_role[role_of(name)].append(name)
+    by_role = grouped(dataset.splits, role_of)
     pairs = list(product(by_role["train"], by_role["val"]))
     # drives_train goes with drives_val, and rightly overlaps random_val.
     matched = [(a, b) for a, b in pairs if a.removesuffix("train") == b.removesuffix("val")]
@@ -111,10 +110,8 @@ def _find_leaks(dataset: Dataset, problems: Problems) -> None:
 
 def _digests(dataset: Dataset) -> dict[str, str]:
     """A digest of each image whose file size is not unique. No other can have a copy."""
-    by_size = defaultdict(list)
-    for record in dataset.records:
-        if record.width:
-            by_size[(dataset.root / record.image).stat().st_size].append(record.image)
+    readable = (record.image for record in dataset.records if record.width)
+    by_size = grouped(readable, lambda image: (dataset.root / image).stat().st_size)
     alike = (image for images in by_size.values() if images[1:] for image in images)
     return {image: sha256_of(dataset.root / image) for image in alike}
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from posixpath import dirname, splitext
 
+from feddet.data.grouping import grouped
 from feddet.data.problems import MalformedError, listed, quoted
 from feddet.data.tree import IMAGE_SUFFIXES, suffix_of
 
@@ -31,9 +32,7 @@ def key_of(path: str) -> Key:
 
 class ImageIndex:
     def __init__(self, images: Iterable[str]) -> None:
-        self._by_key: dict[Key, list[str]] = defaultdict(list)
-        for image in images:
-            self._by_key[key_of(splitext(image)[0])].append(image)
+        self._by_key = grouped(images, lambda image: key_of(splitext(image)[0]))
 
     @cached_property
     def _by_tail(self) -> dict[Key, list[str]]:

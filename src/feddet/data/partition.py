@@ -13,6 +13,7 @@ import numpy as np
 from numpy.random import Generator
 
 from feddet.config.model import PartitionConfig
+from feddet.data.grouping import grouped
 from feddet.errors import FeddetError
 
 DEFAULT_CLIENTS = 2
@@ -84,9 +85,8 @@ def deal(things: Sequence[T], hands: int, random: Generator) -> list[list[T]]:
 
 def pool(sizes: Mapping[str, int], clients: int | None, what: str) -> list[list[str]]:
     """Whole groups in `clients` pools of about equal size; by default, one in each."""
-    if clients in (None, len(sizes)):
+    if clients is None or clients == len(sizes):
         return [[name] for name in sorted(sizes)]
-    assert clients
     if clients > len(sizes):
         raise FeddetError(
             f"partition.clients is {clients}, which leaves an empty partition: the data has "
@@ -131,9 +131,8 @@ def _dirichlet(
 ) -> list[Part]:
     """Label skew (Hsu et al. 2019), with each image counted under the rarest class in it."""
     images = Counter(name for item in items for name in item.classes)
-    by_class = defaultdict(list)
-    for index, item in enumerate(items):
-        by_class[min(item.classes, key=lambda name: (images[name], name), default="")].append(index)
+    rarest = [min(item.classes, key=lambda n: (images[n], n), default="") for item in items]
+    by_class = grouped(range(len(items)), rarest.__getitem__)
     return _skewed(by_class.values(), config, random)
 
 
@@ -157,9 +156,7 @@ def _skewed(strata: Iterable[list[int]], config: PartitionConfig, random: Genera
 
 
 def _group(items: list[Item], _: list[str], config: PartitionConfig, __: Generator) -> list[Part]:
-    groups = defaultdict(list)
-    for index, item in enumerate(items):
-        groups[_group_of(item, config.pattern)].append(index)
+    groups = grouped(range(len(items)), lambda index: _group_of(items[index], config.pattern))
     if len(groups) == 1 or (config.pattern is None and len(groups) == len(items)):
         raise FeddetError(
             "the images do not fall into groups; set partition.pattern to a regular expression "

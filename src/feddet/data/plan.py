@@ -15,17 +15,16 @@ from feddet.data.classes import renamed
 from feddet.data.dataset import Dataset
 from feddet.data.holdout import for_scoring
 from feddet.data.inbox import inbox_share
-from feddet.data.last_change import last_change
 from feddet.data.matching import KIND_FOLDERS
 from feddet.data.partition import client_names
 from feddet.data.pixel_range import PixelRange
 from feddet.data.planner import Planner
 from feddet.data.problems import listed
-from feddet.data.reading import read_dataset
+from feddet.data.reading import read_trainable
 from feddet.data.sample import Sample, Share
 from feddet.data.scenes import generate
 from feddet.data.splits import canonical
-from feddet.data.tree import is_hidden
+from feddet.data.tree import is_hidden, last_change
 from feddet.errors import FeddetError, suggest
 
 CENTRAL_FOLDER = "validation"
@@ -89,11 +88,11 @@ def plan_data(config: Config) -> DataPlan:
             if name in config.self_labelling.clients and local:
                 inboxes[folder.name] = inbox_share(folder, config)
             elif local:
-                sites[folder.name] = _read(folder)
+                sites[folder.name] = read_trainable(folder)
         central_path = None if by_sites else central_path
     elif path and (local or not central_path):
-        whole = _read(path)
-    central = _read(central_path) if central_path and (local or not by_sites) else None
+        whole = read_trainable(path)
+    central = read_trainable(central_path) if central_path and (local or not by_sites) else None
     if config.scoring.by == "evaluator" and not (central or whole):
         raise FeddetError(
             "scoring.by is evaluator, but there is no central validation set; set data.validation, "
@@ -142,7 +141,7 @@ def plan_site(
     `background` names the classes in its data that it agrees to train as background.
     """
     assert config.classes
-    dataset = _read(path)
+    dataset = read_trainable(path)
     planner = Planner(config, config.classes, [dataset])
     agreed = {each.casefold() for each in background}
     present = renamed((box.name for r in dataset.records for box in r.boxes if not box.ignored), {})
@@ -207,12 +206,6 @@ def _path(config: Config) -> Path | None:
         return config.data.path
     with writing_to_cache():
         return generate(config.data.generated_scenes, config.seed)
-
-
-def _read(path: Path) -> Dataset:
-    dataset = read_dataset(path)
-    dataset.problems.raise_fatal(dataset.root)
-    return dataset
 
 
 def _site_folders(path: Path) -> tuple[list[Path], Path | None]:

@@ -81,28 +81,24 @@ class Planner:
         data = config.data
         if central and where_present(data, dataset).validation_split is None:
             data = data.model_copy(update={"validation_split": None})  # It is the central set's.
-        division = divide(
-            dataset, data, None if central else seeds.generator(config.seed, "holdout")
-        )
+        random = None if central else seeds.generator(config.seed, "holdout")
+        division = divide(dataset, data, random)
         self.notes += division.notes
         validation = central or self.samples(dataset, division.validation)
         if config.partition.clients == 0:
             return {}, validation
 
-        scored = {sample.image for sample in validation}
-        samples, items = [], []
-        for record, sample in zip(
-            division.train, self.samples(dataset, division.train), strict=True
-        ):
-            if sample.image not in scored:
-                classes = frozenset(self.classes[label] for label in sample.annotations.labels)
-                samples.append(sample)
-                items.append(Item(record.image, classes, record.group))
+        root, scored = dataset.root.resolve(), {sample.image for sample in validation}
+        records = [r for r in division.train if root / r.image not in scored]
+        samples = self.samples(dataset, records)
+        items = [
+            Item(r.image, frozenset(self.classes[label] for label in s.annotations.labels), r.group)
+            for r, s in zip(records, samples, strict=True)
+        ]
         if both := len(division.train) - len(items):
             self.notes.append(f"{both:,} images in data.validation are not trained on")
-        members = partition(
-            items, self.classes, config.partition, seeds.generator(config.seed, "partition")
-        )
+        random = seeds.generator(config.seed, "partition")
+        members = partition(items, self.classes, config.partition, random)
         if left := len(items) - sum(map(len, members.values())):
             self.notes.append(
                 f"{left:,} training images are left out: each has two clients' classes, or none"

@@ -1,11 +1,11 @@
 """What is wrong with a data set. Reading goes on past a fault, so that all can be listed."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from feddet.data.grouping import grouped
 from feddet.errors import FeddetError
 
 
@@ -61,10 +61,7 @@ class Problems(list[Problem]):
 
 
 def by_kind(problems: Iterable[Problem]) -> list[list[Problem]]:
-    kinds = defaultdict(list)
-    for problem in problems:
-        kinds[problem.kind].append(problem)
-    return list(kinds.values())
+    return list(grouped(problems, lambda problem: problem.kind).values())
 
 
 def quoted(text: object) -> str:

@@ -33,9 +33,16 @@ def read_dataset(path: Path) -> Dataset:
     return Dataset(tree.root, name, classes, records, splits, tree.problems)
 
 
+def read_trainable(path: Path) -> Dataset:
+    """Raises the first fault that would stop training."""
+    dataset = read_dataset(path)
+    dataset.problems.raise_fatal(dataset.root)
+    return dataset
+
+
 def _tree_at(path: Path) -> Tree:
     if path.is_dir():
-        return Tree(path, Problems())
+        return Tree(path)
     if not path.exists():
         raise FeddetError(f"{path}: no such folder; give the folder that holds images and labels")
     if path.suffix.lower() in YAML_SUFFIXES:
@@ -49,7 +56,7 @@ def _tree_at(path: Path) -> Tree:
             "or CSV file that labels the images"
         )
     path, root = path.absolute(), root.absolute()
-    return Tree(root, Problems(), str(path.relative_to(root) if root in path.parents else path))
+    return Tree(root, str(path.relative_to(root) if root in path.parents else path))
 
 
 def _records(tree: Tree, entries: list[Entry]) -> list[Record]:

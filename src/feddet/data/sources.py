@@ -19,7 +19,7 @@ VIDEO_SUFFIXES = frozenset(
 ) | {".h264", ".h265"}
 _STREAM = re.compile(r"(rtsps?|rtmps?|https?)://", re.IGNORECASE)
 _CAMERA = re.compile(r"(?:/dev/video)?([0-9]{1,4})")
-_PATIENCE_MS = 10_000
+_TIMEOUT_MS = 10_000
 _USUAL_FPS = 25.0
 
 
@@ -63,13 +63,8 @@ def _capture(address: str | int) -> cv2.VideoCapture:
     cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
     if isinstance(address, int):
         return cv2.VideoCapture(address)
-    timeouts = (
-        cv2.CAP_PROP_OPEN_TIMEOUT_MSEC,
-        _PATIENCE_MS,
-        cv2.CAP_PROP_READ_TIMEOUT_MSEC,
-        _PATIENCE_MS,
-    )
-    return cv2.VideoCapture(address, cv2.CAP_FFMPEG, timeouts)
+    opening, reading = cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, cv2.CAP_PROP_READ_TIMEOUT_MSEC
+    return cv2.VideoCapture(address, cv2.CAP_FFMPEG, (opening, _TIMEOUT_MS, reading, _TIMEOUT_MS))
 
 
 def _video(name: str, capture: cv2.VideoCapture, path: Path | None = None) -> Source:
@@ -93,6 +88,5 @@ def _video(name: str, capture: cv2.VideoCapture, path: Path | None = None) -> So
         if live:
             problems.append(f"{name} stopped sending after {index} frames")
 
-    return Source(
-        name, frames(), path, length, fps if 0 < fps < 1000 else _USUAL_FPS, live, problems
-    )
+    fps = fps if 0 < fps < 1000 else _USUAL_FPS
+    return Source(name, frames(), path, length, fps, live, problems)

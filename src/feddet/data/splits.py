@@ -6,7 +6,6 @@ from functools import cache
 from posixpath import dirname
 
 from feddet.data import limits
-from feddet.data.dataset import Entry, Labels
 from feddet.data.matching import ImageIndex, nearest, parts_of
 from feddet.data.problems import quoted
 from feddet.data.tree import Tree, stem_of
@@ -46,11 +45,6 @@ def split_of_folder(folder: str) -> str | None:
 def split_of_file(file: str) -> str | None:
     """For a file that labels many images, such as `det_val.json` or `train/_annotations.csv`."""
     return role_of(stem_of(file)) or split_of_folder(dirname(file))
-
-
-def declare_split(labels: Labels, split: str | None, entries: list[Entry]) -> None:
-    if split:
-        labels.splits.setdefault(split, set()).update(entry.image for entry in entries)
 
 
 def is_list(file: str) -> bool:

@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+import time
 from codecs import BOM_UTF8
 from collections import defaultdict
 from collections.abc import Iterator
@@ -28,6 +29,7 @@ _OUTPUT_FOLDER = re.compile(
 )
 _OUTPUT_FILE = re.compile(r"(train_batch0|val_batch0_pred)\.jpg|events\.out\.tfevents\..*")
 _MOST_OUTPUTS = 60
+_SAME_MOMENT_S = 1  # An editor that saves by renaming changes the folder just after the file.
 
 
 def is_hidden(name: str) -> bool:
@@ -52,10 +54,10 @@ def _is_output(folder: str, entries: list[os.DirEntry[str]]) -> bool:
 
 
 class Tree:
-    def __init__(self, root: Path, problems: Problems, chosen: str | None = None) -> None:
+    def __init__(self, root: Path, chosen: str | None = None) -> None:
         """`chosen` is the label file that the user named, which hides others of its type."""
         self.root = root
-        self.problems = problems
+        self.problems = Problems()
         self._by_suffix: dict[str, list[str]] = defaultdict(list)
         self.images: list[str] = []
         for file in sorted(self._walk("", {root.resolve()})):
@@ -139,3 +141,22 @@ class Tree:
                     yield from self._walk(f"{folder}{entry.name}/", above | {real})
         except OSError as error:
             self.problems.refuse(folder or ".", f"cannot be listed ({error.strerror})")
+
+
+def last_change(roots: list[Path]) -> str:
+    """A hint in brackets at what made a data set differ, since a run keeps one hash of it all."""
+    if not (latest := max((change for root in roots for change in _changes(root)), default=None)):
+        return ""
+    changed_at, what = latest
+    return f" (the latest change, at {time.strftime('%F %R', time.localtime(changed_at))}, {what})"
+
+
+def _changes(root: Path) -> Iterator[tuple[float, str]]:
+    for folder, folders, names in os.walk(root):
+        folders[:] = [name for name in folders if not is_hidden(name)]
+        with suppress(OSError):
+            changed_at = Path(folder).stat().st_mtime - _SAME_MOMENT_S
+            yield changed_at, f"added, removed or renamed a file in {folder}"
+        for path in (Path(folder, name) for name in names if not is_hidden(name)):
+            with suppress(OSError):  # a broken link
+                yield path.stat().st_mtime, f"was to {path}"

@@ -10,7 +10,7 @@ from feddet.data.dataset import Dataset, Record
 from feddet.data.plan import DataPlan, plan_again
 from feddet.data.planner import Planner
 from feddet.data.problems import listed
-from feddet.data.reading import read_dataset
+from feddet.data.reading import read_trainable
 from feddet.data.sample import Sample
 from feddet.data.splits import canonical, role_of
 from feddet.errors import FeddetError, suggest
@@ -56,7 +56,7 @@ def _of_own_data(run: Manifest, plan: DataPlan, split: str) -> EvaluationData:
     # A path may name one of a folder's several label files, which its root does not.
     is_one_set = data.path and run.config.partition.scheme != "folders"
     paths = filter(None, (data.path, data.validation)) if is_one_set else plan.roots
-    datasets = [_read(path) for path in dict.fromkeys(paths)]
+    datasets = [read_trainable(path) for path in dict.fromkeys(paths)]
     if not datasets:
         raise FeddetError("this run has no data on this machine; give a data set with --data")
     planner = _planner(run, datasets)
@@ -77,7 +77,7 @@ def _of_own_data(run: Manifest, plan: DataPlan, split: str) -> EvaluationData:
 
 
 def _of_other_data(run: Manifest, path: Path, split: str | None) -> EvaluationData:
-    dataset = _read(path)
+    dataset = read_trainable(path)
     try:
         planner = _planner(run, [dataset])
     except FeddetError as error:  # its advice is for a run that has yet to start
@@ -103,12 +103,6 @@ def _planner(run: Manifest, datasets: list[Dataset]) -> Planner:
     return Planner(config, run.classes, datasets)
 
 
-def _read(path: Path) -> Dataset:
-    dataset = read_dataset(path)
-    dataset.problems.raise_fatal(dataset.root)
-    return dataset
-
-
 def _records(dataset: Dataset, split: str) -> list[Record]:
     """Of the split with this name, or else of the one with this role, as `drives_test` has."""
     wanted = canonical(split).casefold()
@@ -116,12 +110,7 @@ def _records(dataset: Dataset, split: str) -> list[Record]:
     names = names or [name for name in dataset.splits if role_of(name) == wanted]
     if len(names) > 1:
         raise FeddetError(f"{dataset.root} has the splits {listed(names)}; set --split to one")
-    return [
-        record
-        for name in names
-        for record in dataset.records
-        if record.image in dataset.splits[name]
-    ]
+    return dataset.records_of(dataset.splits[names[0]]) if names else []
 
 
 def _names_training(split: str, config: Config) -> bool:

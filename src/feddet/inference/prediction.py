@@ -20,13 +20,11 @@ from feddet.detectors.inference import EVERY_OBJECT, find_objects
 from feddet.detectors.interface import Detector
 from feddet.detectors.stored import load_detector
 from feddet.errors import FeddetError
-from feddet.inference.consistency import ConsistencyMeter
-from feddet.inference.identity import IdentityCounter, read_tracks
-from feddet.inference.inputs import open_input
+from feddet.inference.consistency import ConsistencyMeter, IdentityCounter, read_tracks
+from feddet.inference.inputs import Still, open_input
 from feddet.inference.output import Output, check_folder
 from feddet.inference.reader import Reader
 from feddet.inference.results import Found, FrameResult, Prediction, Speed
-from feddet.inference.stills import Still
 from feddet.runs.results import stated_confidence
 
 

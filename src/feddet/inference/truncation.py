@@ -4,29 +4,50 @@ A container's count includes the frames that an edit list trims. Where it has no
 multiplies the frame rate by the duration, which may be the audio's.
 """
 
+from collections.abc import Generator
+from contextlib import closing
+from dataclasses import replace
+
 import av
 import numpy as np
 from av.container import InputContainer
 
-_PATIENCE_S = 10
+from feddet.data.sources import Frame, Source
+
+_TIMEOUT_S = 10
 _LEAST_SLACK_S = 0.1
 
 
-def ends_early(address: str, frames_read: int) -> bool:
+def checked_at_its_end(video: Source, address: str) -> Source:
+    """The same video, which reports a problem after its last frame if that came too soon."""
+    problems = []
+
+    def frames() -> Generator[Frame]:
+        count = 0
+        with closing(video.frames):
+            for count, frame in enumerate(video.frames, 1):  # noqa: B007
+                yield frame
+        is_short = count < (video.length or 0)
+        # A URL is fetched again only if there is a doubt.
+        where = str(video.path.absolute()) if video.path else address
+        if (video.path or is_short) and _ends_early(where, count):
+            declared = f"of the {video.length} frames that it declares" if is_short else "frames"
+            problems.append(f"{video.name} is cut short or damaged: it gave {count} {declared}")
+
+    return replace(video, frames=frames(), problems=problems)
+
+
+def _ends_early(address: str, frames_read: int) -> bool:
     try:
-        with _open(address) as container:
+        with av.open(address, timeout=_TIMEOUT_S) as container:
             packets, is_cut = _demux(container)
         if is_cut or frames_read >= packets:
             return is_cut
         # A whole video has more packets than frames if it is interlaced, or starts between keys.
-        with _open(address) as container:
+        with av.open(address, timeout=_TIMEOUT_S) as container:
             return sum(1 for _ in container.decode(video=0)) > frames_read
     except av.FFmpegError:
         return True
-
-
-def _open(address: str) -> InputContainer:
-    return av.open(address, timeout=_PATIENCE_S)
 
 
 def _demux(container: InputContainer) -> tuple[int, bool]:

@@ -5,21 +5,13 @@ import sys
 from dataclasses import dataclass
 from typing import Annotated
 
-from pydantic import AliasChoices, Field, FiniteFloat, TypeAdapter, with_config
+from pydantic import AliasChoices, Field, FiniteFloat
 
-from feddet.data import limits
 from feddet.data.dataset import Box, Entry, Labels
-from feddet.data.formats.documents import (
-    NUMBERS_AS_NAMES,
-    Many,
-    Name,
-    json_files_with,
-    parse_json,
-    validated,
-)
+from feddet.data.formats.documents import Many, Name, Text, json_files_with, read_json, validated
 from feddet.data.matching import ImageIndex, nearest
 from feddet.data.problems import MalformedError
-from feddet.data.splits import declare_split, split_of_file
+from feddet.data.splits import split_of_file
 from feddet.data.tree import Tree, stem_of
 
 _MARK = re.compile(rb'"box2d"\s*:\s*\{\s*"[xy][12]"')
@@ -49,20 +41,16 @@ class _Label:
 @dataclass(slots=True)
 class _Frame:
     name: Name | None = None
-    video: Annotated[str | None, Field(alias="videoName")] = None
+    video: Annotated[Text | None, Field(alias="videoName")] = None
     labels: Annotated[
         Many[_Label] | None, Field(validation_alias=AliasChoices("labels", "objects"))
     ] = None
 
 
-@with_config(NUMBERS_AS_NAMES)
 @dataclass(slots=True)
 class _Document:
     frames: Many[_Frame]
     name: Name | None = None  # of the image, in a file for one
-
-
-_DOCUMENT = TypeAdapter(_Document)
 
 
 def label_files(tree: Tree, images: ImageIndex) -> list[str]:
@@ -73,24 +61,22 @@ def read(tree: Tree, images: ImageIndex, files: list[str]) -> Labels:
     labels = Labels()
     for file in files:
         with tree.problems.reading(file):
-            document = _parse(tree.text(file, limits.INDEX_BYTES))
+            document = _parse(read_json(tree, file))
             entries = []
             for index, frame in enumerate(document.frames):
                 if not frame.name and len(document.frames) > 1:
                     raise MalformedError(f"frames[{index}] needs the `name` of its image")
                 image = _find(images, file, frame.name or document.name or stem_of(file), frame)
                 entries.append(Entry(file, image, _boxes(frame), group=frame.video or None))
-            labels.entries += entries
-            if not images.namesakes(file):
-                declare_split(labels, split_of_file(file), entries)
+            # A file that is named after its image, such as test.json, does not name a split.
+            labels.add(entries, None if images.namesakes(file) else split_of_file(file))
     return labels
 
 
-def _parse(text: str) -> _Document:
-    document = parse_json(text)
+def _parse(document: object) -> _Document:
     if not (isinstance(document, dict) and "frames" in document):
         document = {"frames": document if isinstance(document, list) else [document]}
-    return validated(document, _DOCUMENT, "BDD100K's labels")
+    return validated(document, _Document, "BDD100K's labels")
 
 
 def _find(images: ImageIndex, file: str, name: str, frame: _Frame) -> str:

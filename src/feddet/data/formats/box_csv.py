@@ -1,7 +1,7 @@
 """A CSV with a box in each row: TensorFlow's in pixels, and Open Images' in fractions."""
 
-import sys
-from dataclasses import dataclass
+from collections.abc import Callable
+from functools import cache
 from itertools import dropwhile
 from posixpath import basename
 
@@ -11,7 +11,7 @@ from feddet.data.formats.sidecars import NO_IMAGE, Faults, declared_size, number
 from feddet.data.formats.tables import SUFFIXES, Table, rows_of
 from feddet.data.matching import ImageIndex
 from feddet.data.problems import MalformedError, quoted
-from feddet.data.splits import declare_split, split_of_file
+from feddet.data.splits import split_of_file
 from feddet.data.tree import Tree
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
@@ -33,17 +33,7 @@ _TABLE = Table(
 )
 _MACHINE_IDS = ("/m/", "/g/")  # how Open Images names its classes
 
-
-@dataclass(frozen=True)
-class _Names:
-    tree: Tree
-    by_id: dict[str, str]
-
-    def of(self, written: str) -> str:
-        if written not in self.by_id and written.startswith(_MACHINE_IDS):
-            kind = "a class is named by its id; add Open Images' class-descriptions CSV to name it"
-            self.tree.problems.warn(".", kind, written)
-        return self.by_id.setdefault(written, sys.intern(written))
+_ClassName = Callable[[str], str]  # from what a row has in its class column
 
 
 def label_files(tree: Tree, images: ImageIndex) -> list[str]:
@@ -51,16 +41,22 @@ def label_files(tree: Tree, images: ImageIndex) -> list[str]:
 
 
 def read(tree: Tree, images: ImageIndex, files: list[str]) -> Labels:
-    labels, names = Labels(), _Names(tree, _descriptions(tree))
+    labels, by_id = Labels(), _descriptions(tree)
+
+    @cache
+    def name_of(written: str) -> str:
+        if written not in by_id and written.startswith(_MACHINE_IDS):
+            kind = "a class is named by its id; add Open Images' class-descriptions CSV to name it"
+            tree.problems.warn(".", kind, written)
+        return by_id.get(written, written)
+
     for file in files:
         with tree.problems.reading(file):
-            entries = _entries(tree, images, file, names)
-            labels.entries += entries
-            declare_split(labels, split_of_file(file), entries)
+            labels.add(_entries(tree, images, file, name_of), split_of_file(file))
     return labels
 
 
-def _entries(tree: Tree, images: ImageIndex, file: str, names: _Names) -> list[Entry]:
+def _entries(tree: Tree, images: ImageIndex, file: str, name_of: _ClassName) -> list[Entry]:
     entries: dict[str, Entry] = {}
     paths: dict[str, str | None] = {}  # by the name as written
     faults = Faults(tree, file)
@@ -73,7 +69,7 @@ def _entries(tree: Tree, images: ImageIndex, file: str, names: _Names) -> list[E
             if path := paths[written]:
                 if path not in entries:
                     entries[path] = Entry(file, path, [], _size(row))
-                if box := _box(row, line, names):
+                if box := _box(row, line, name_of):
                     entries[path].boxes.append(box)
         except MalformedError as error:
             faults.add(error, line)
@@ -86,7 +82,7 @@ def _entries(tree: Tree, images: ImageIndex, file: str, names: _Names) -> list[E
     return list(entries.values())
 
 
-def _box(row: dict[str, str], line: int, names: _Names) -> Box | None:
+def _box(row: dict[str, str], line: int, name_of: _ClassName) -> Box | None:
     """None for a row with no class and no corners, which lists an image with no objects."""
     if empty := [column for column in ("class", *_CORNERS) if not row[column]]:
         if len(empty) > len(_CORNERS):
@@ -94,7 +90,7 @@ def _box(row: dict[str, str], line: int, names: _Names) -> Box | None:
         raise MalformedError(f"no value for {', '.join(empty)}; fill in or remove the row")
     left, top, right, bottom = numbers([row[corner] for corner in _CORNERS])
     crowd = row.get("crowd", "").casefold() in ("1", "1.0", "true", "yes")
-    return Box(names.of(row["class"]), left, top, right, bottom, line, crowd)
+    return Box(name_of(row["class"]), left, top, right, bottom, line, crowd)
 
 
 def _size(row: dict[str, str]) -> tuple[float, float] | None:

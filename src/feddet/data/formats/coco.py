@@ -6,21 +6,22 @@ from dataclasses import dataclass
 from posixpath import dirname
 from typing import Annotated
 
-from pydantic import Field, FiniteFloat, TypeAdapter, with_config
+from pydantic import Field, FiniteFloat, TypeAdapter
 
 from feddet.data import limits
 from feddet.data.dataset import Box, Entry, Labels
 from feddet.data.formats import shapes
-from feddet.data.formats.documents import NUMBERS_AS_NAMES, Many, Name, parse_json, validated
+from feddet.data.formats.documents import Many, Name, Text, read_json, validated
 from feddet.data.formats.label_studio import Uploads
+from feddet.data.formats.sidecars import declared_size
 from feddet.data.geometry import are_fractions
 from feddet.data.images import UnreadableImageError, read_header
 from feddet.data.matching import ImageIndex
 from feddet.data.problems import MalformedError, quoted
-from feddet.data.splits import canonical, declare_split, role_of, split_of_folder
+from feddet.data.splits import canonical, role_of, split_of_folder
 from feddet.data.tree import Tree, stem_of
 
-Id = Annotated[int | str, Field(union_mode="left_to_right")]  # so that "7" is 7
+Id = Annotated[int | Text, Field(union_mode="left_to_right")]  # so that "7" is 7
 _USUAL_NAME = re.compile(r"instances_.*|.*\.coco")
 _OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "image_info_")
 
@@ -50,7 +51,6 @@ class _Category:
     supercategory: object = None
 
 
-@with_config(NUMBERS_AS_NAMES)
 @dataclass(slots=True)
 class _Document:
     images: Many[_Image]
@@ -59,7 +59,6 @@ class _Document:
     info: object = None
 
 
-_DOCUMENT = TypeAdapter(_Document)
 _POLYGONS = TypeAdapter(list[Annotated[list[FiniteFloat], Field(min_length=4)]])
 _ANGLE = TypeAdapter(FiniteFloat)
 
@@ -85,15 +84,10 @@ def read(tree: Tree, images: ImageIndex, files: list[str]) -> Labels:
     labels, uploads = Labels(), Uploads(tree, images)
     for file in files:
         with tree.problems.reading(file):
-            parsed = parse_json(tree.text(file, limits.INDEX_BYTES))
-            document = validated(parsed, _DOCUMENT, "COCO detection labels")
-            del parsed  # It is several times the size of the file.
-            entries = _entries(
-                tree, uploads if _is_label_studios(document) else images, file, document
-            )
-            labels.entries += entries
+            document = validated(read_json(tree, file), _Document, "COCO detection labels")
+            finder = uploads if _is_label_studios(document) else images
+            labels.add(_entries(tree, finder, file, document), _split(file))
             labels.classes += _classes(document)
-            declare_split(labels, _split(file), entries)
     return labels
 
 
@@ -135,14 +129,10 @@ def _entries(
             "write each as [left, top, width, height] in pixels"
         )
     return [
-        Entry(file, paths[image.id], boxes[image.id], _size(image))
+        Entry(file, paths[image.id], boxes[image.id], declared_size(image.width, image.height))
         for image in document.images
         if image.id in paths
     ]
-
-
-def _size(image: _Image) -> tuple[float, float] | None:
-    return (image.width, image.height) if image.width and image.height else None
 
 
 def _is_label_studios(document: _Document) -> bool:
@@ -171,9 +161,7 @@ def _corners(annotation: _Annotation) -> shapes.Corners | None:
     match annotation.bbox:
         case [x, y, width, height]:
             corners = x, y, x + width, y + height
-            return (
-                shapes.rotated(corners, _degrees(annotation)) if annotation.attributes else corners
-            )
+            return shapes.rotated(corners, _degrees(annotation))
         case None | [] | [_, _, _, _, _]:
             with suppress(ValueError):
                 polygons = _POLYGONS.validate_python(annotation.segmentation)

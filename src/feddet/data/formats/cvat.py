@@ -15,7 +15,7 @@ from feddet.data.formats.documents import parse_xml, text_at
 from feddet.data.formats.sidecars import Faults, declared_size, numbers, whole_number
 from feddet.data.matching import ImageIndex
 from feddet.data.problems import MalformedError
-from feddet.data.splits import canonical, declare_split, role_of, split_of_file
+from feddet.data.splits import canonical, role_of, split_of_file
 from feddet.data.tree import Tree, stem_of
 
 _ROOT = re.compile(rb"<(\w+:)?annotations[\s>]")
@@ -39,9 +39,8 @@ def read(tree: Tree, images: ImageIndex, files: list[str]) -> Labels:
             root, lines = parse_xml(tree.bytes(file, limits.INDEX_BYTES))
             export = _Export(tree, images, file, root, lines, Faults(tree, file))
             for subset, entry in (*export.stills(), *export.frames(numbered)):
-                labels.entries.append(entry)
                 split = canonical(subset) if role_of(subset) else split_of_file(file)
-                declare_split(labels, split, [entry])
+                labels.add([entry], split)
             labels.classes += _classes(root)
     return labels
 
@@ -59,13 +58,12 @@ class _Export:
         """Each image's subset and labels."""
         whole = text_at(self.root, "meta/*/subset")
         for image in self.root.findall("image"):
-            try:
+            path = None
+            with self.faults.caught(self.lines[image]):
                 [name], subset = _values(image, "name"), image.get("subset", whole)
                 size = declared_size(image.get("width", ""), image.get("height", ""))
                 path = self._find(subset, name)
-            except MalformedError as error:
-                self.faults.add(error, self.lines[image])
-            else:
+            if path:
                 boxes = self._boxes([(shape, shape) for shape in image])
                 yield subset, Entry(self.file, path, boxes, size)
 
@@ -78,11 +76,8 @@ class _Export:
         frames: dict[tuple[str, int], list[tuple[Element, Element]]] = defaultdict(list)
         for track in self.root.findall("track"):
             for shape in track.iterfind("*[@frame]"):
-                try:
+                with self.faults.caught(self.lines[shape]):
                     frame = whole_number(shape.get("frame", ""), "a track's frame")
-                except MalformedError as error:
-                    self.faults.add(error, self.lines[shape])
-                else:
                     if shape.get("outside") != "1":
                         frames[track.get("subset", whole), frame].append((track, shape))
         subsets, labelled, sizes = {}, set(), self._video_sizes()
@@ -116,19 +111,15 @@ class _Export:
         """`drawn` has each shape after the element that holds its label: itself, or its track."""
         parts = []
         for owner, shape in drawn:
-            line = self.lines[shape]
-            try:
+            with self.faults.caught(line := self.lines[shape]):
                 if shape.tag in _NO_AREA:
                     self.tree.problems.warn(self.file, shapes.NO_AREA, shape.tag, line)
                 elif corners := _corners(shape):
                     [name] = _values(owner, "label")
                     group = owner.get("group_id", "0")
                     is_part = shape.tag in ("polygon", "mask") and group != "0"
-                    parts.append(
-                        (group if is_part else None, Box(sys.intern(name), *corners, line))
-                    )
-            except MalformedError as error:
-                self.faults.add(error, line)
+                    box = Box(sys.intern(name), *corners, line)
+                    parts.append((group if is_part else None, box))
         return shapes.joined(parts)
 
 

@@ -2,24 +2,28 @@
 
 import json
 import re
-from collections import defaultdict
+from collections.abc import Callable
+from functools import cache
 from posixpath import dirname
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar, cast
 from xml.etree.ElementTree import Element, ParseError, TreeBuilder
 
 from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import DefusedXMLParser
-from pydantic import ConfigDict, Field, StringConstraints, TypeAdapter, ValidationError
+from pydantic import Field, StringConstraints, TypeAdapter, ValidationError
 
 from feddet.data import limits
+from feddet.data.grouping import grouped
 from feddet.data.matching import ImageIndex
 from feddet.data.problems import MalformedError
 from feddet.data.tree import Tree
 
 T = TypeVar("T")
-Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+Text = Annotated[str, Field(coerce_numbers_to_str=True)]  # Tools write a class named 7 as a number.
+Name = Annotated[Text, StringConstraints(strip_whitespace=True, min_length=1)]
 Many = Annotated[list[T], Field(fail_fast=True)]
-NUMBERS_AS_NAMES = ConfigDict(coerce_numbers_to_str=True)
+
+_adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 def json_files_with(tree: Tree, images: ImageIndex, mark: re.Pattern[bytes]) -> list[str]:
@@ -32,21 +36,17 @@ def json_files_with(tree: Tree, images: ImageIndex, mark: re.Pattern[bytes]) -> 
     def is_marked(file: str) -> bool:
         return bool(mark.search(tree.start_of(file, limits.LABEL_BYTES)))
 
-    found = []
-    sidecars = defaultdict(list)
-    for file in tree.files(".json"):
-        if images.namesakes(file):
-            sidecars[dirname(file)].append(file)
-        elif is_marked(file):
-            found.append(file)
-    for files in sidecars.values():
+    by_is_sidecar = grouped(tree.files(".json"), lambda file: bool(images.namesakes(file)))
+    found = list(filter(is_marked, by_is_sidecar[False]))
+    for files in grouped(by_is_sidecar[True], dirname).values():
         found += files if any(map(is_marked, files[: limits.FILES_TO_SNIFF])) else []
     return sorted(found)
 
 
-def parse_json(text: str) -> object:
+def read_json(tree: Tree, file: str) -> object:
     try:
-        return json.loads(text)
+        # Even one image's file gets the large limit, since LabelMe may store the image in it.
+        return json.loads(tree.text(file, limits.INDEX_BYTES))
     except json.JSONDecodeError as error:
         message = f"not valid JSON ({error.msg}, column {error.colno})"
         raise MalformedError(message, error.lineno) from error
@@ -54,9 +54,9 @@ def parse_json(text: str) -> object:
         raise MalformedError("not valid JSON (too deep, or a number too long)") from error
 
 
-def validated(document: object, schema: TypeAdapter[T], what: str) -> T:
+def validated(document: object, schema: type[T], what: str) -> T:
     try:
-        return schema.validate_python(document)
+        return cast(T, _adapter(schema).validate_python(document))
     except ValidationError as error:
         fault = error.errors()[0]
         where = "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in fault["loc"][:8])

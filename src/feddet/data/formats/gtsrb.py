@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 
 from feddet.data.dataset import Box, Entry, Labels
-from feddet.data.formats.sidecars import Faults, numbers, whole_number
+from feddet.data.formats.sidecars import Faults, declared_size, numbers, whole_number
 from feddet.data.formats.tables import SUFFIXES, Table
 from feddet.data.matching import ImageIndex
 from feddet.data.problems import MalformedError
@@ -42,22 +42,20 @@ def read(tree: Tree, images: ImageIndex, files: list[str]) -> Labels:
         faults = Faults(tree, file)
         with tree.problems.reading(file):
             for line, row in _TABLE.rows(tree, file, set(_COLUMNS)):
-                try:
+                with faults.caught(line):
                     image, size, box = _parse(row, line)
                     boxes[images.find(image, file) or image, size].append(box)
-                except MalformedError as error:
-                    faults.add(error, line)
         for (image, size), found in boxes.items():
             track = _TRACK.fullmatch(image)
-            known_size = size if all(size) else None
-            labels.entries.append(Entry(file, image, found, known_size, track and track[1]))
+            labels.entries.append(Entry(file, image, found, size, track and track[1]))
     return labels
 
 
-def _parse(row: dict[str, str], line: int) -> tuple[str, tuple[float, float], Box]:
+def _parse(row: dict[str, str], line: int) -> tuple[str, tuple[float, float] | None, Box]:
     if empty := [column for column in ("filename", *_NUMBERS) if not row[column]]:
         raise MalformedError(f"no value for {', '.join(empty)}; fill in or remove the row")
     width, height, left, top, right, bottom = numbers([row[column] for column in _NUMBERS])
     if (id_ := whole_number(row["classid"], "ClassId")) >= len(CLASSES):
         raise MalformedError(f"ClassId {id_}, but GTSRB's run from 0 to {len(CLASSES) - 1}")
-    return row["filename"], (width, height), Box(CLASSES[id_], left, top, right, bottom, line)
+    box = Box(CLASSES[id_], left, top, right, bottom, line)
+    return row["filename"], declared_size(width, height), box

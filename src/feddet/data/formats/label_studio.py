@@ -8,23 +8,16 @@ from posixpath import basename
 from typing import Annotated
 from urllib.parse import unquote
 
-from pydantic import AliasChoices, Field, FiniteFloat, TypeAdapter, with_config
+from pydantic import AliasChoices, Field, FiniteFloat
 
-from feddet.data import limits
 from feddet.data.dataset import FRACTIONS, Box, Entry, Labels
 from feddet.data.formats import shapes
-from feddet.data.formats.documents import (
-    NUMBERS_AS_NAMES,
-    Many,
-    Name,
-    json_files_with,
-    parse_json,
-    validated,
-)
+from feddet.data.formats.documents import Many, Name, Text, json_files_with, read_json, validated
 from feddet.data.formats.sidecars import Faults
+from feddet.data.grouping import grouped
 from feddet.data.matching import ImageIndex, nearest
 from feddet.data.problems import MalformedError
-from feddet.data.splits import declare_split, split_of_file
+from feddet.data.splits import split_of_file
 from feddet.data.tree import IMAGE_SUFFIXES, Tree, suffix_of
 
 _MARK = re.compile(rb'"(original_width|(rectangle|polygon|ellipse)labels)"\s*:')
@@ -50,9 +43,9 @@ class _Value:
 @dataclass(slots=True)
 class _Result:
     value: _Value = field(default_factory=_Value)  # A relation between regions has none.
-    id: str | None = None
-    from_name: str | None = None
-    to_name: str | None = None
+    id: Text | None = None
+    from_name: Text | None = None
+    to_name: Text | None = None
     original_width: FiniteFloat | None = None
     original_height: FiniteFloat | None = None
 
@@ -62,7 +55,7 @@ class _Annotation:
     result: Many[_Result]
     was_cancelled: bool | None = None
     ground_truth: bool | None = None
-    updated_at: str | None = None
+    updated_at: Text | None = None
 
 
 @dataclass(slots=True)
@@ -73,13 +66,9 @@ class _Task:
     ] = None
 
 
-@with_config(NUMBERS_AS_NAMES)
 @dataclass(slots=True)
 class _Document:
     tasks: Many[_Task]
-
-
-_DOCUMENT = TypeAdapter(_Document)
 
 
 class Uploads:
@@ -92,18 +81,13 @@ class Uploads:
         path = _path_in(address)
         if found := self._images.find(address, source) or self._images.find(path, source):
             return found
-        name = _plain(basename(path))
-        alike = self._by_plain_name.get(name) or self._by_plain_name.get(
-            _UPLOAD_PREFIX.sub("", name)
-        )
-        return nearest(alike or [], path, source) or path
+        name, by_name = _plain(basename(path)), self._by_plain_name
+        alike = by_name.get(name) or by_name.get(_UPLOAD_PREFIX.sub("", name), [])
+        return nearest(alike, path, source) or path
 
     @cached_property
     def _by_plain_name(self) -> dict[str, list[str]]:
-        by_name = defaultdict(list)
-        for image in self._tree.images:
-            by_name[_plain(basename(image))].append(image)
-        return by_name
+        return grouped(self._tree.images, lambda image: _plain(basename(image)))
 
 
 def label_files(tree: Tree, images: ImageIndex) -> list[str]:
@@ -114,36 +98,30 @@ def read(tree: Tree, images: ImageIndex, files: list[str]) -> Labels:
     labels, uploads = Labels(), Uploads(tree, images)
     for file in files:
         with tree.problems.reading(file):
-            entries = _entries(tree, uploads, file)
-            labels.entries += entries
-            declare_split(labels, split_of_file(file), entries)
+            labels.add(_entries(tree, uploads, file), split_of_file(file))
     return labels
 
 
 def _entries(tree: Tree, uploads: Uploads, file: str) -> list[Entry]:
-    parsed = parse_json(tree.text(file, limits.INDEX_BYTES))
+    parsed = read_json(tree, file)
     tasks = list(map(_in_full, parsed if isinstance(parsed, list) else [parsed]))
-    document = validated({"tasks": tasks}, _DOCUMENT, "Label Studio's labels")
+    document = validated({"tasks": tasks}, _Document, "Label Studio's labels")
     faults = Faults(tree, file)
     # JSON-MIN repeats a task for each of its annotations.
     by_address: dict[str, list[_Annotation]] = defaultdict(list)
     for index, task in enumerate(document.tasks):
-        try:
+        with faults.caught(where=f"tasks[{index}]"):
             if done := [each for each in task.annotations or () if not each.was_cancelled]:
                 by_address[_address(task, done)] += done
-        except MalformedError as error:
-            faults.add(MalformedError(f"tasks[{index}]: {error}"))
     entries = []
     for address, done in by_address.items():
         best = max(reversed(done), key=lambda a: (bool(a.ground_truth), a.updated_at or ""))
         if done[1:]:
             kind = "several annotations of an image: using the ground truth, or else the latest"
             tree.problems.warn(file, kind, address)
-        try:
+        with faults.caught(where=basename(_path_in(address))[-80:]):
             boxes = _boxes(tree, file, address, best)
             entries.append(Entry(file, uploads.find(address, file), boxes, FRACTIONS))
-        except MalformedError as error:
-            faults.add(MalformedError(f"{basename(_path_in(address))[-80:]}: {error}"))
     return entries
 
 

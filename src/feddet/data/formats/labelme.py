@@ -5,20 +5,12 @@ import re
 from dataclasses import dataclass
 from typing import Annotated
 
-from pydantic import Field, FiniteFloat, TypeAdapter, with_config
+from pydantic import Field, FiniteFloat
 
-from feddet.data import limits
 from feddet.data.dataset import DONT_CARE, Box, Entry, Labels
 from feddet.data.formats import shapes
-from feddet.data.formats.documents import (
-    NUMBERS_AS_NAMES,
-    Many,
-    Name,
-    json_files_with,
-    parse_json,
-    validated,
-)
-from feddet.data.formats.sidecars import OwnImages
+from feddet.data.formats.documents import Many, Name, Text, json_files_with, read_json, validated
+from feddet.data.formats.sidecars import OwnImages, declared_size
 from feddet.data.matching import ImageIndex
 from feddet.data.problems import MalformedError
 from feddet.data.tree import Tree
@@ -31,20 +23,16 @@ _NO_AREA = ("point", "points", "line", "linestrip")
 class _Shape:
     label: Name
     points: Many[tuple[FiniteFloat, FiniteFloat]]
-    shape_type: str | None = None  # Early releases drew only polygons.
-    group_id: str | None = None
+    shape_type: Text | None = None  # Early releases drew only polygons.
+    group_id: Text | None = None
 
 
-@with_config(NUMBERS_AS_NAMES)
 @dataclass(slots=True)
 class _Document:
     shapes: Many[_Shape]
-    image: Annotated[str | None, Field(alias="imagePath")] = None
+    image: Annotated[Text | None, Field(alias="imagePath")] = None
     width: Annotated[FiniteFloat | None, Field(alias="imageWidth")] = None
     height: Annotated[FiniteFloat | None, Field(alias="imageHeight")] = None
-
-
-_DOCUMENT = TypeAdapter(_Document)
 
 
 def label_files(tree: Tree, images: ImageIndex) -> list[str]:
@@ -55,11 +43,9 @@ def read(tree: Tree, images: ImageIndex, files: list[str]) -> Labels:
     labels, own = Labels(), OwnImages(images, files)
     for file in files:
         with tree.problems.reading(file):
-            # The file may hold its whole image too, so it has no small limit.
-            parsed = parse_json(tree.text(file, limits.INDEX_BYTES))
-            document = validated(parsed, _DOCUMENT, "LabelMe's labels")
+            document = validated(read_json(tree, file), _Document, "LabelMe's labels")
             image = own.of(file, document.image or "")
-            size = (document.width, document.height) if document.width and document.height else None
+            size = declared_size(document.width, document.height)
             labels.entries.append(Entry(file, image, _boxes(tree, file, document), size))
     return labels
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from posixpath import dirname, splitext
 
 from feddet.data import limits
@@ -26,6 +27,14 @@ class Faults:
         self._count += 1
         if self._count >= limits.FAULTS_PER_FILE:
             raise MalformedError(f"not read past {self._count} faults", line)
+
+    @contextmanager
+    def caught(self, line: int | None = None, where: str = "") -> Iterator[None]:
+        """Reports a fault in the block, and goes on. Loops over rows call `add`, for speed."""
+        try:
+            yield
+        except MalformedError as error:
+            self.add(MalformedError(f"{where}: {error}") if where else error, line)
 
 
 class OwnImages:
@@ -109,9 +118,9 @@ def numbers(fields: Sequence[str]) -> list[float]:
     raise MalformedError(f"expected numbers, found {quoted(' '.join(fields))}{hint}")
 
 
-def declared_size(width: str, height: str) -> tuple[float, float] | None:
+def declared_size(width: object, height: object) -> tuple[float, float] | None:
     """Tools write 0, or nothing, for an image whose size they could not tell."""
-    across, down = numbers([width or "0", height or "0"])
+    across, down = numbers([str(width or 0), str(height or 0)])
     return (across, down) if across and down else None
 
 

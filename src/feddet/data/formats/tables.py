@@ -2,7 +2,8 @@
 
 import csv
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from itertools import chain, islice
 
 from feddet.data import limits
@@ -13,22 +14,17 @@ SUFFIXES = (".csv", ".tsv")
 _DELIMITERS = ";,\t|"
 _HEADER_BYTES = 8192
 _DECIMAL_COMMA = re.compile(r"-?\d+,\d+([eE][-+]?\d+)?")
-_SURE_DECIMAL_COMMA = re.compile(
-    rf"(?!-?[1-9]\d{{0,2}},\d{{3}}$){_DECIMAL_COMMA.pattern}"
-)  # not 1,234
+# Between commas, a quoted 1,234 may as well be a thousand, so it is left to be refused.
+_SURE_DECIMAL_COMMA = re.compile(r"(?!-?[1-9]\d{0,2},\d{3}$)" + _DECIMAL_COMMA.pattern)
 
 
+@dataclass(frozen=True)
 class Table:
-    """`headings` maps each heading, in lower case and without punctuation, to its column's name.
+    """One kind of CSV. Where a file has several headings for one column, the first here is used."""
 
-    Where several headings of a file name one column, the first in `headings` is taken.
-    """
-
-    def __init__(
-        self, headings: Mapping[str, str], marks: set[str], numeric: Iterable[str]
-    ) -> None:
-        self._headings, self._numeric = headings, set(numeric)
-        self._marks = marks  # the columns that tell the header from a title above it
+    headings: Mapping[str, str]  # from each, in lower case and without punctuation, to its column
+    marks: set[str]  # the columns that tell the header from a title above it
+    numeric: tuple[str, ...]  # the columns that may have decimal commas
 
     def columns(self, tree: Tree, file: str) -> set[str]:
         """Those of the file's header; none if it is another kind of table."""
@@ -45,7 +41,7 @@ class Table:
         rows = rows_of(chain([header], lines), first)
         _, headings = next(rows)
         width = len(headings)
-        numeric = [place for column, place in places.items() if column in self._numeric]
+        numeric = [place for column, place in places.items() if column in self.numeric]
         # Spreadsheets write another delimiter where the comma is the decimal mark.
         decimal = _SURE_DECIMAL_COMMA if _delimiter(header) == "," else _DECIMAL_COMMA
         for number, cells in rows:
@@ -62,10 +58,10 @@ class Table:
         cells = line[:_HEADER_BYTES].split(_delimiter(line))
         plain = [re.sub(r"[^a-z0-9]", "", cell.casefold()) for cell in cells]
         places: dict[str, int] = {}
-        for heading, column in self._headings.items():
+        for heading, column in self.headings.items():
             if heading in plain:
                 places.setdefault(column, plain.index(heading))
-        return places if self._marks <= places.keys() else {}
+        return places if self.marks <= places.keys() else {}
 
 
 def rows_of(lines: Iterator[str], first: int = 1) -> Iterator[tuple[int, list[str]]]:

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from posixpath import dirname
 
+from feddet.data.grouping import grouped
 from feddet.data.tree import Tree
 
 _NUMBER = rb"-?[\d.]{1,20}"
@@ -16,11 +17,8 @@ _FILES_TO_SNIFF = 3
 
 def text_files(tree: Tree) -> dict[str, list[str]]:
     """By format. A folder goes by its first few files."""
-    by_folder = defaultdict(list)
-    for file in tree.files(".txt"):
-        by_folder[dirname(file)].append(file)
     found: dict[str, list[str]] = defaultdict(list)
-    for files in by_folder.values():
+    for files in grouped(tree.files(".txt"), dirname).values():
         starts = [tree.start_of(file, 256).lstrip() for file in files[:_FILES_TO_SNIFF]]
         for name, first_line in _FIRST_LINES.items():
             if 2 * sum(bool(first_line.match(s)) for s in starts) > sum(map(bool, starts)):

@@ -16,6 +16,7 @@ from feddet.data.formats import shapes
 from feddet.data.formats.keypoints import Row, Rows, kind_of
 from feddet.data.formats.sidecars import numbers, paired, read_rows, text_labels, whole_number
 from feddet.data.formats.yolo_names import Names, find_names, names_of_folders
+from feddet.data.grouping import grouped
 from feddet.data.matching import ImageIndex, Key, key_of, parts_of
 from feddet.data.problems import MalformedError, listed, quoted
 from feddet.data.splits import canonical, read_list, split_of_folder
@@ -40,9 +41,7 @@ def read(tree: Tree, images: ImageIndex, files: list[str]) -> Labels:
         tree.problems.warn(".", kind)
     pairs = list(paired(tree, images, files))
     by_label_folder = names_of_folders(tree, by_folder, {dirname(file) for file, _ in pairs})
-    by_names = defaultdict(list)
-    for file, image in pairs:
-        by_names[by_label_folder[dirname(file)]].append((file, image))
+    by_names = grouped(pairs, lambda pair: by_label_folder[dirname(pair[0])])
     entries = []
     for names, members in by_names.items():
         # Only a row that is longer than a box asks, so most data sets never pay for the answer.

@@ -10,7 +10,7 @@ import yaml
 
 from feddet.data import limits
 from feddet.data.formats.sidecars import whole_number
-from feddet.data.problems import MalformedError, Problems, listed
+from feddet.data.problems import MalformedError, listed
 from feddet.data.splits import split_of_folder
 from feddet.data.tree import Tree, suffix_of
 
@@ -108,7 +108,10 @@ def _read(tree: Tree, file: str) -> Names | None:
     if names is None:
         return None
     by_id = _by_id(names)
-    _warn_of_keys(document, len(by_id), file, tree.problems)
+    if document.get("download"):
+        tree.problems.warn(file, "`download` is never run")
+    if document.get("nc", count := str(len(by_id))) != count:
+        tree.problems.warn(file, "`nc` is not the number of `names`", f"using the {count} names")
     splits = {}
     for split in ("train", "val", "valid", "validation", "test"):
         written = document.get(split) or []
@@ -138,10 +141,3 @@ def _by_id(names: object) -> dict[int, str]:
         by_id = {whole_number(id_, "a class id"): name.strip() for id_, name in names.items()}
         return dict(sorted(by_id.items()))
     raise MalformedError("`names` must be a list of class names, or a map from ids to names")
-
-
-def _warn_of_keys(document: dict[str, object], count: int, file: str, problems: Problems) -> None:
-    if document.get("download"):
-        problems.warn(file, "`download` is never run")
-    if document.get("nc", str(count)) != str(count):
-        problems.warn(file, "`nc` is not the number of `names`", f"using the {count} names")
