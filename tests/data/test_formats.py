@@ -292,6 +292,7 @@ FAULTS = [
     (SEEN | {"x.csv": TENSORFLOW + "a.png,200,100,cone,1,,2,3"}, "line 3: no value for ymin"),
     (SEEN | {"x.csv": TENSORFLOW.replace("60", '"1,060"')}, "write decimals with a point"),
     (SEEN | {"x.csv": "image,x1,y1,x2,y2\na.png,1,1,5,5"}, "line 1: the header lacks class"),
+    (SEEN | {"x.json": label_studio(x=None)}, "a.png: a region has no position or outline"),
     (SEEN | {"x.json": label_studio(x=None, rle=[1])}, "a brush's mask is not read"),
     (SEEN | {"x.json": json.dumps([{"labels": bdd_labels()}] * 2)}, "frames[0] needs the `name`"),
 ]
@@ -505,6 +506,42 @@ def test_small_polygons_are_not_taken_for_keypoints(tmp_path, count):
     boxes = boxes_of(tmp_path, SEEN | {"a.txt": yolo_rows(outlines.reshape(30, -1))})["a.png"]
     right = np.hstack([outlines.min(1), outlines.max(1)]) * (200, 100, 200, 100)
     assert np.array([box[1:5] for box in boxes]) == pytest.approx(right, abs=1)
+
+
+def test_a_few_polygons_are_never_taken_for_keypoints_in_silence(tmp_path):
+    rng = np.random.default_rng(0)
+    misread = 0
+    for index in range(150):
+        angles = np.sort(rng.uniform(0, 2 * np.pi, 8)) + rng.uniform(0, 2 * np.pi)
+        radii = rng.uniform(0.1, 0.45, 2)
+        outline = np.stack([np.cos(angles), np.sin(angles)], -1) * rng.uniform(0.4, 1, (8, 1))
+        outline = outline * radii + rng.uniform(radii, 1 - radii)
+        files = SEEN | {"a.txt": yolo_rows([outline.ravel()])}
+        dataset = read_dataset(write(tmp_path / str(index), files))
+        right = np.hstack([outline.min(0), outline.max(0)]) * (200, 100, 200, 100)
+        if dataset.records[0].boxes[0][1:5] != pytest.approx(right, abs=1):
+            misread += 1
+            assert any("read as boxes with keypoints" in p.message for p in dataset.problems)
+    assert 0 < misread < 15
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        'filename,class,"size, px",xmin,ymin,xmax,ymax,score\na.png,cone,3,20,10,60,50,70',
+        "image,label,x1,y1,x2,y2,x3,y3,x4,y4\na.png,cone,30,10,60,20,50,50,20,40",
+    ],
+    ids=["a comma in a heading", "four corners"],
+)
+def test_a_table_with_more_columns(tmp_path, table):
+    [box] = boxes_of(tmp_path, SEEN | {"x.csv": table})["a.png"]
+    assert box[:5] == ("cone", 20, 10, 60, 50)
+
+
+def test_a_label_for_a_whole_image_is_no_faulty_region(tmp_path):
+    weather = label_studio_result() | {"id": "r2", "type": "choices", "value": {"choices": ["fog"]}}
+    files = SEEN | {"x.json": label_studio({"result": [weather, label_studio_result()]})}
+    assert [box[0] for box in boxes_of(tmp_path, files)["a.png"]] == ["cone"]
 
 
 def test_a_name_with_two_suffixes_beside_the_name_with_one(tmp_path):

@@ -43,7 +43,11 @@ def test_awkward_labels(shared_data, case):
     dataset = read_dataset(path)
     found = [[(box.name, box[1:5]) for box in record.boxes] for record in dataset.records]
     assert found == [[("crate", pytest.approx(corners))]] * images
-    assert [p.file for p in dataset.problems] == (["runs/detect"] if "plots" in case else [])
+    warned = {
+        "training-plots-become-images": ["runs/detect"],
+        "keypoint-rows-taken-for-polygons": ["labels/a.txt"],  # Three rows are too few to be sure.
+    }
+    assert [p.file for p in dataset.problems] == warned.get(case, [])
 
 
 def test_kitti_labels(shared_data):

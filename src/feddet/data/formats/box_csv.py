@@ -7,6 +7,7 @@ from posixpath import basename
 
 from feddet.data import limits
 from feddet.data.dataset import FRACTIONS, Box, Entry, Labels
+from feddet.data.formats.shapes import around
 from feddet.data.formats.sidecars import NO_IMAGE, Faults, declared_size, numbers
 from feddet.data.formats.tables import SUFFIXES, Table, rows_of
 from feddet.data.matching import ImageIndex
@@ -15,6 +16,7 @@ from feddet.data.splits import split_of_file
 from feddet.data.tree import Tree
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_MORE_CORNERS = ("x3", "y3", "x4", "y4")  # of a quadrilateral, which starts with x1, y1, x2, y2
 _HEADINGS = {
     "filename": "filename imagepath imagename image file path imageid frame",
     "class": "classname class labelname label category name classid",
@@ -25,11 +27,12 @@ _HEADINGS = {
     "width": "imagewidth width",
     "height": "imageheight height",
     "crowd": "isgroupof iscrowd",
+    **{column: column for column in _MORE_CORNERS},
 }
 _TABLE = Table(
     {heading: column for column, every in _HEADINGS.items() for heading in every.split()},
     marks=set(_CORNERS),
-    numeric=(*_CORNERS, "width", "height"),
+    numeric=(*_CORNERS, *_MORE_CORNERS, "width", "height"),
 )
 _MACHINE_IDS = ("/m/", "/g/")  # how Open Images names its classes
 
@@ -88,7 +91,10 @@ def _box(row: dict[str, str], line: int, name_of: _ClassName) -> Box | None:
         if len(empty) > len(_CORNERS):
             return None
         raise MalformedError(f"no value for {', '.join(empty)}; fill in or remove the row")
-    left, top, right, bottom = numbers([row[corner] for corner in _CORNERS])
+    left, top, right, bottom = corners = numbers([row[corner] for corner in _CORNERS])
+    if row.get("x3"):
+        corners += numbers([row.get(corner, "") for corner in _MORE_CORNERS])
+        left, top, right, bottom = around(corners[::2], corners[1::2])
     crowd = row.get("crowd", "").casefold() in ("1", "1.0", "true", "yes")
     return Box(name_of(row["class"]), left, top, right, bottom, line, crowd)
 

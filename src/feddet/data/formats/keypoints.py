@@ -6,38 +6,34 @@ lie in the box of the first four numbers is not enough, since most small polygon
 
 import math
 from collections.abc import Sequence
-from enum import Enum, auto
 
 from feddet.data.formats.shapes import around, centred
 
 Row = Sequence[float]  # without its class
 Point = tuple[float, float]
 
-_MARGIN = 1.2
+_MARGIN = 1.2  # by which a box is enlarged before its points are counted
+_ROWS_TO_BE_SURE = 20  # One polygon in about twenty has the geometry of a box with keypoints.
 
 
-class Rows(Enum):
-    POLYGONS = auto()
-    KEYPOINTS = auto()
-    UNSURE = auto()
-
-
-def kind_of(rows: list[Row]) -> Rows:
+def guess_keypoints(rows: list[Row]) -> tuple[bool, bool]:
+    """Whether the rows hold keypoints, and whether that is beyond reasonable doubt."""
     unsure = False
     for values in (3, 2):  # of a point: x, y, and perhaps its visibility
         if not rows or any((len(row) - 4) % values for row in rows):
             continue
         # Visibility is 0, 1 or 2, and no polygon has a coordinate of 2.
         if values == 3 and {2} <= {flag for row in rows for flag in row[6::3]} <= {0, 1, 2}:
-            return Rows.KEYPOINTS
+            return True, True
         # People do put keypoints outside their box, so the rows vote.
         pairs = ((row, _points(row, values)) for row in rows)
         votes = [_is_no_outline(*pair) for pair in pairs if _fits(*pair)]
         if 2 * sum(votes) > len(rows):
-            return Rows.KEYPOINTS
+            # A polygon has an even count of numbers.
+            return True, len(rows) >= _ROWS_TO_BE_SURE or any(len(row) % 2 for row in rows)
         is_regular = len(set(map(len, rows))) == 1 and not all(map(_is_parallelogram, rows))
         unsure |= is_regular and 2 * len(votes) > len(rows)
-    return Rows.UNSURE if unsure else Rows.POLYGONS
+    return False, not unsure
 
 
 def _points(row: Row, values: int) -> list[Point]:

@@ -22,6 +22,7 @@ from feddet.data.tree import IMAGE_SUFFIXES, Tree, suffix_of
 
 _MARK = re.compile(rb'"(original_width|(rectangle|polygon|ellipse)labels)"\s*:')
 _CLASS_KEYS = ("rectanglelabels", "polygonlabels", "ellipselabels", "labels", "choices")
+_CLASSIFICATIONS = ("choices", "taxonomy", "textarea", "rating", "number", "datetime")
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
 _DOWNLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}__")
 
@@ -44,6 +45,7 @@ class _Value:
 class _Result:
     value: _Value = field(default_factory=_Value)  # A relation between regions has none.
     id: Text | None = None
+    type: Text | None = None
     from_name: Text | None = None
     to_name: Text | None = None
     original_width: FiniteFloat | None = None
@@ -171,6 +173,8 @@ def _boxes(tree: Tree, file: str, address: str, annotation: _Annotation) -> list
             raise MalformedError("a brush's mask is not read; export the project as COCO")
         elif results[0].value.x is not None:
             tree.problems.warn(file, shapes.NO_AREA, address)
+        elif results[0].original_width and results[0].type not in _CLASSIFICATIONS:
+            raise MalformedError("a region has no position or outline; redraw or remove it")
     return boxes
 
 

@@ -55,7 +55,7 @@ class Table:
                 yield number, {column: cells[place] for column, place in places.items()}
 
     def _header(self, line: str) -> dict[str, int]:
-        cells = line[:_HEADER_BYTES].split(_delimiter(line))
+        _, cells = next(rows_of(iter([line[:_HEADER_BYTES]])), (0, []))
         plain = [re.sub(r"[^a-z0-9]", "", cell.casefold()) for cell in cells]
         places: dict[str, int] = {}
         for heading, column in self.headings.items():

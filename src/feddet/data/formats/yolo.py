@@ -13,7 +13,7 @@ from posixpath import dirname
 from feddet.data import limits
 from feddet.data.dataset import FRACTIONS, Box, Entry, Labels
 from feddet.data.formats import shapes
-from feddet.data.formats.keypoints import Row, Rows, kind_of
+from feddet.data.formats.keypoints import Row, guess_keypoints
 from feddet.data.formats.sidecars import numbers, paired, read_rows, text_labels, whole_number
 from feddet.data.formats.yolo_names import Names, find_names, names_of_folders
 from feddet.data.grouping import grouped
@@ -29,6 +29,14 @@ _ROWS_TO_SNIFF = 500
 _EMPTY_FOLDER = re.compile(r"background|negative|empty|\bbg\b")
 _DERIVED_FOLDER = re.compile(
     r"(mask|plot|pred|prediction|preview|output|result|run|vis|visuali[sz]ation|thumbnail)s?"
+)
+_MAY_BE_KEYPOINTS = (
+    "long rows are read as polygons; if they are boxes with keypoints, add `kpt_shape` to a "
+    "data.yaml"
+)
+_MAY_BE_POLYGONS = (
+    "long rows are read as boxes with keypoints, but are too few to be sure; add `kpt_shape` to a "
+    "data.yaml, or if they are polygons, export them as COCO JSON"
 )
 
 label_files = text_labels
@@ -65,11 +73,10 @@ def _has_keypoints(tree: Tree, names: Names | None, files: list[str]) -> bool:
                     if len(fields := line.split()) > 6 and not line.startswith("#"):
                         yield numbers(fields[1:])
 
-    kind = kind_of(list(islice(long_rows(), _ROWS_TO_SNIFF)))
-    if kind is Rows.UNSURE:
-        advice = "if they are boxes with keypoints, add `kpt_shape` to a data.yaml"
-        tree.problems.warn(files[0], f"long rows are read as polygons; {advice}")
-    return kind is Rows.KEYPOINTS
+    has_keypoints, is_sure = guess_keypoints(list(islice(long_rows(), _ROWS_TO_SNIFF)))
+    if not is_sure:
+        tree.problems.warn(files[0], _MAY_BE_POLYGONS if has_keypoints else _MAY_BE_KEYPOINTS)
+    return has_keypoints
 
 
 def _parse(
