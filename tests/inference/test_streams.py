@@ -10,7 +10,7 @@ import pytest
 from feddet.data.sources import Frame, Source, open_source
 from feddet.errors import FeddetError
 from feddet.inference.prediction import Predictor, process
-from feddet.inference.reader import Reader
+from feddet.inference.prefetch import Prefetcher
 from tests.inference.squares import ColourDetector, boxes_at, frame_at, save_video
 
 _SESSION = "v=0\r\no=- 0 0 IN IP4 127.0.0.1\r\ns=-\r\nt=0 0\r\nm=video 0 RTP/AVP 33\r\n"
@@ -72,7 +72,7 @@ def test_a_busy_model_gets_the_newest_live_frame():
         yield from (Frame(index, None, frame_at(0)) for index in range(5))
         sent.set()
 
-    with Reader(Source("camera", frames(), live=True)) as reader:
+    with Prefetcher(Source("camera", frames(), live=True)) as reader:
         sent.wait()
         assert ([frame.index for frame, _ in reader], reader.dropped) == ([4], 4)
 

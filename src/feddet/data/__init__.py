@@ -1,1 +1,1 @@
-"""Data sets: one reader per format, partitions, and the image cache."""
+"""Data sets: a reader for each label format, partitions, and the image cache."""

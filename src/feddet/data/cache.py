@@ -43,18 +43,18 @@ def writing_to_cache(needed_bytes: int = 0) -> Iterator[None]:
 
 
 def require_cache() -> None:
-    """For before a library that writes there, and would not say what the folder is."""
+    """Raises if the cache is unwritable, before a library fails there with no word of why."""
     with writing_to_cache(), tempfile.TemporaryFile(dir=files.cache_directory()) as probe:
         probe.write(bytes(_PROBE_BYTES))
 
 
 class CachedImages:
-    """The file is each fitted image's RGB bytes in turn; the samples' sizes say where each is."""
+    """Samples with their resized pixels, which one file holds as RGB bytes, image after image."""
 
     def __init__(
         self, samples: Sequence[Sample], image_size: int, pixels: Sequence[Pixels] = ()
     ) -> None:
-        """`pixels` are the samples', if they have been fitted already."""
+        """Give `pixels` if the images are already resized, and then no file is read or written."""
         self.samples = samples
         self.with_objects = np.flatnonzero([len(sample.annotations.labels) for sample in samples])
         self.image_size = image_size
@@ -71,7 +71,7 @@ class CachedImages:
         return unpacked(np.asarray(np.memmap(path, np.uint8, "r")), self.samples, self.image_size)
 
     def relabelled(self, samples: Sequence[Sample]) -> "CachedImages":
-        """The same pixels, under other boxes."""
+        """The same images with other annotations."""
         return CachedImages(samples, self.image_size, self.pixels)
 
     def subset(self, indices: Sequence[int]) -> "CachedImages":
@@ -82,7 +82,7 @@ class CachedImages:
         return len(self.samples)
 
     def boxes_xyxy(self, index: int) -> Floats:
-        """In the pixels of the cached image."""
+        """The (n, 4) boxes of one sample, in the pixels of its resized image."""
         sample = self.samples[index]
         height, width = self.pixels[index].shape[:2]
         scale: Floats = np.array([width / sample.width, height / sample.height] * 2)

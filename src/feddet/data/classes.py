@@ -20,7 +20,7 @@ def renamed(names: Iterable[str], rename: Mapping[str, str]) -> list[str]:
 
 
 class ClassMap:
-    """From the names in the data to indices into the run's classes."""
+    """Maps the class names in a data set to indices into the run's classes."""
 
     def __init__(self, classes: list[str], rename: Mapping[str, str]) -> None:
         ours = {name.casefold(): label for label, name in enumerate(classes)}

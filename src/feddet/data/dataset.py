@@ -1,4 +1,4 @@
-"""A data set, as every format is read: images, named boxes and splits."""
+"""The form in which every label format is read: images, named boxes and splits."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,7 +16,7 @@ class Box(NamedTuple):
     right: float
     bottom: float
     line: int | None = None
-    ignored: bool = False  # DontCare or a crowd
+    ignored: bool = False  # an ignore region: DontCare, or a crowd
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +27,7 @@ class Entry:
     image: str  # the image file, or where it should have been
     boxes: list[Box]
     size: tuple[float, float] | None = None  # the (width, height) in which the boxes are measured
-    group: str | None = None  # a track or drive, which a seeded split keeps on one side
+    group: str | None = None  # a track or drive, which is held out or trained on as a whole
 
 
 FRACTIONS = (1.0, 1.0)  # the `size` of boxes that are measured in fractions of the image

@@ -16,7 +16,7 @@ _ROUNDING_PX = 1.0  # Tools differ by this much on where a frame ends.
 
 
 def are_fractions(boxes: Iterable[Box]) -> bool:
-    """Whether boxes that should be in pixels all start in the first pixel, and are smaller."""
+    """Whether boxes that should be in pixels are all within 0 to 1, and not all whole numbers."""
     whole = True
     for _, left, top, right, bottom, *_ in boxes:
         if not max(map(abs, (left, top, right - left, bottom - top))) <= 1.05:
@@ -25,8 +25,11 @@ def are_fractions(boxes: Iterable[Box]) -> bool:
     return not whole
 
 
-def with_units(entries: list[Entry]) -> list[Entry]:
-    """Marks corners that are in fractions. A file of many images decides, or a folder of files."""
+def mark_fractions(entries: list[Entry]) -> list[Entry]:
+    """Gives the size FRACTIONS to the entries whose corners turn out not to be in pixels.
+
+    This is decided once for each file that labels many images, or each folder of other files.
+    """
     counts = Counter(entry.source for entry in entries)
 
     def scope(entry: Entry) -> str:
@@ -37,8 +40,8 @@ def with_units(entries: list[Entry]) -> list[Entry]:
     return [replace(e, size=FRACTIONS) if found and scope(e) in found else e for e in entries]
 
 
-def placed_boxes(entry: Entry, header: Header | None, problems: Problems) -> list[Box]:
-    """With no `header`, the image is missing and only the boxes' own shapes can be checked."""
+def repaired_boxes(entry: Entry, header: Header | None, problems: Problems) -> list[Box]:
+    """The boxes in pixels. With no `header` the image is missing, so only shapes are checked."""
     if len(entry.boxes) > limits.BOXES_PER_IMAGE:
         raise MalformedError(
             f"past the limit of {limits.BOXES_PER_IMAGE:,} boxes on an image; cut it into tiles"
@@ -51,7 +54,7 @@ def placed_boxes(entry: Entry, header: Header | None, problems: Problems) -> lis
         where = name if line else f"{name} on {entry.image}"
         problems.warn(entry.source, kind, where, line)
 
-    placed: dict[tuple[object, ...], Box] = {}
+    kept: dict[tuple[object, ...], Box] = {}
     for name, left, top, right, bottom, line, ignored in boxes:
         if left > right or top > bottom:
             warn("repaired: a box with its corners swapped")
@@ -70,11 +73,11 @@ def placed_boxes(entry: Entry, header: Header | None, problems: Problems) -> lis
             warn("repaired: a box under one pixel, widened to one")
             left, right = _at_least_a_pixel(left, right, width)
             top, bottom = _at_least_a_pixel(top, bottom, height)
-        if (key := (name, left, top, right, bottom, ignored)) in placed:
+        if (key := (name, left, top, right, bottom, ignored)) in kept:
             warn("left out: a box given twice")
         else:
-            placed[key] = Box(name, left, top, right, bottom, line, ignored)
-    return list(placed.values())
+            kept[key] = Box(name, left, top, right, bottom, line, ignored)
+    return list(kept.values())
 
 
 def _at_least_a_pixel(start: float, end: float, limit: float) -> tuple[float, float]:
@@ -89,8 +92,8 @@ def _in_pixels(entry: Entry, header: Header, problems: Problems) -> list[Box]:
     assert entry.size
     sizes = f"{entry.image} is {width}×{height}, not {entry.size[0]:g}×{entry.size[1]:g}"
     if entry.size == (height, width) and orientation >= 5:
-        # Some tools declare the stored size and draw upright. Boxes that fit only so show it.
-        if _fit(entry.boxes, width, height) and not _fit(entry.boxes, height, width):
+        # Some tools declare the stored size and draw upright. Their boxes fit only upright.
+        if _are_inside(entry.boxes, width, height) and not _are_inside(entry.boxes, height, width):
             return entry.boxes
         problems.warn(entry.source, "repaired: boxes turned with their image's EXIF", sizes)
         return [_turned(box, header) for box in entry.boxes]
@@ -105,7 +108,7 @@ def _in_pixels(entry: Entry, header: Header, problems: Problems) -> list[Box]:
     ]
 
 
-def _fit(boxes: list[Box], width: int, height: int) -> bool:
+def _are_inside(boxes: list[Box], width: int, height: int) -> bool:
     return all(max(box.right - width, box.bottom - height) <= _ROUNDING_PX for box in boxes)
 
 

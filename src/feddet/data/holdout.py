@@ -15,7 +15,7 @@ from feddet.errors import FeddetError, suggest
 
 
 @dataclass(frozen=True)
-class Division:
+class TrainValSplit:
     train: list[Record]
     validation: list[Record]
     notes: list[str]
@@ -23,10 +23,10 @@ class Division:
 
 def divide(
     dataset: Dataset, data: DataConfig, random: np.random.Generator | None, *, grows: bool = False
-) -> Division:
+) -> TrainValSplit:
     """With `random`, a data set that has no validation split gets one.
 
-    If it `grows` during the run, no image that was trained on may be held out later.
+    If the data set `grows` during the run, an image's side must not depend on the other images.
     """
     everything = {record.image for record in dataset.records}
     train = _split(dataset, "train", data.train_split)
@@ -52,23 +52,23 @@ def divide(
         why = "in the test split" if unused <= test else "outside the chosen splits"
         notes.append(f"{len(unused):,} images {why} are not used")
     if random and not validation:
-        choose = _by_name if grows else _evenly_by_class
+        choose = _by_hash if grows else _stratified
         held_out = choose(_units(dataset, dataset.records_of(train)), data.holdout, random)
         validation = {record.image for unit in held_out for record in unit}
         train = train - validation
         notes.append(f"no validation split, so {len(validation):,} images are held out by seed")
     notes = [f"{dataset.root}: {note}" for note in notes]
-    return Division(dataset.records_of(train), dataset.records_of(validation), notes)
+    return TrainValSplit(dataset.records_of(train), dataset.records_of(validation), notes)
 
 
 def for_scoring(dataset: Dataset, data: DataConfig) -> list[Record]:
-    """Of a data set that was given for validation: its split for that, or else all of it."""
+    """The validation split of a data set given as `data.validation`, or else all its images."""
     images = _split(dataset, "val", where_present(data, dataset).validation_split)
     return dataset.records_of(images) if images else dataset.records
 
 
 def where_present(data: DataConfig, dataset: Dataset) -> DataConfig:
-    """Without the run's split names that one site's data lacks."""
+    """The settings, without any split name that this data set lacks."""
     named = {"train_split": data.train_split, "validation_split": data.validation_split}
     absent = [key for key, name in named.items() if name and not _named(dataset, name)]
     return data.model_copy(update=dict.fromkeys(absent))
@@ -93,17 +93,17 @@ def _split(dataset: Dataset, role: str, name: str | None) -> set[str]:
 
 
 def _units(dataset: Dataset, records: list[Record]) -> dict[str, list[Record]]:
-    """What stays on one side, by name: whole tracks or drives, or else single images."""
+    """The units that are held out whole, by name: tracks or drives, or else single images."""
     if len(records) < 2:
         raise FeddetError(f"{dataset.root} has one image: too few both to train and to score on")
     groups = grouped(records, lambda record: record.group or record.image)
     return groups if len(groups) > 1 else {record.image: [record] for record in records}
 
 
-def _evenly_by_class(
+def _stratified(
     named: dict[str, list[Record]], share: float, random: np.random.Generator
 ) -> list[list[Record]]:
-    """So that rare classes are scored too."""
+    """A sample that is stratified by each unit's rarest class, so that those are scored too."""
     units = list(named.values())
     boxes = Counter(box.name for unit in units for record in unit for box in record.boxes)
 
@@ -117,10 +117,10 @@ def _evenly_by_class(
     return [ordered[pick] for pick in picks]
 
 
-def _by_name(
+def _by_hash(
     units: dict[str, list[Record]], share: float, random: np.random.Generator
 ) -> list[list[Record]]:
-    """Each unit's side follows from its own name, but that neither side may be empty."""
+    """Holds out the units whose names hash lowest: at least one, and never all."""
     salt = random.bytes(16)
     digests = {n: hashlib.sha256(salt + n.encode(errors="surrogateescape")).digest() for n in units}
     count = sum(int.from_bytes(digest) < share * 2**256 for digest in digests.values())

@@ -1,4 +1,4 @@
-"""Image files to upright RGB pixels."""
+"""Decodes image files to upright RGB pixels. A "deep" image has more than 8 bits a channel."""
 
 import re
 import warnings
@@ -19,7 +19,7 @@ from feddet.errors import FeddetError
 if TYPE_CHECKING:
     from feddet.data.tiff import Tiff
 
-# Decoders that are wanted, and so not EPS, which would run Ghostscript.
+# Only these of Pillow's decoders are used. EPS, for one, would run Ghostscript.
 _FORMATS = ("JPEG", "PNG", "PPM", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "JPEG2000")
 _TIFF_PREFIXES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _PNG_PREFIX, _PNG_DEPTH_AT = b"\x89PNG", 24
@@ -54,7 +54,7 @@ def read_header(path: Path) -> Header:
 
 
 def is_deep(path: Path) -> bool:
-    """Whether it needs a pixel range. An unreadable file does not."""
+    """Whether the image needs a pixel range to become 8 bits. An unreadable file does not."""
     try:
         with path.open("rb", buffering=0) as file:
             start = file.read(_HEADER_BYTES)
@@ -71,7 +71,7 @@ def load_image(path: Path, pixel_range: PixelRange | None = None) -> Pixels:
 
 
 def as_8_bits(pixels: Pixels | DeepPixels, pixel_range: PixelRange | None) -> Pixels:
-    """Without a `pixel_range`, a deep image is taken for a data set by itself."""
+    """Without a `pixel_range`, a deep image gets one that is measured from it alone."""
     if pixels.dtype == np.uint8:
         return np.asarray(pixels, np.uint8)
     deep = np.asarray(pixels, np.float32)
@@ -132,7 +132,7 @@ def _declares_depth(start: bytes) -> bool:
         return start.startswith(b"Pf") or bool(peak and int(peak[1]) > 255)
     is_jpeg2000 = start.startswith((b"\xff\x4f", b"\0\0\0\x0cjP"))
     depth = is_jpeg2000 and _JPEG2000_DEPTH.search(start)
-    return bool(depth and ord(depth[1]) >= 8)  # It is stored less one.
+    return bool(depth and ord(depth[1]) >= 8)  # The header stores the depth minus one.
 
 
 def _decode_deep(image: Image.Image, file: BinaryIO) -> NDArray[Any]:
@@ -166,7 +166,7 @@ def _opened(path: Path) -> Iterator[tuple["Image.Image | Tiff", BinaryIO]]:
 
 
 def _identify(file: BinaryIO) -> "Image.Image | Tiff":
-    """`Image.open`, which Ultralytics replaces with one that installs packages on a bad file."""
+    """Stands in for `Image.open`, which Ultralytics patches to install packages on a bad file."""
     prefix = file.read(16)
     file.seek(0)
     if prefix.startswith(_TIFF_PREFIXES):

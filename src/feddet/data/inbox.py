@@ -22,7 +22,7 @@ from feddet.data.pixel_range import PixelRange
 from feddet.data.sample import Sample, Share
 from feddet.data.site_range import SiteRange
 from feddet.data.sources import VIDEO_SUFFIXES, Source, open_source
-from feddet.data.survey import TO_CHECK, misfit, require_measurable, survey
+from feddet.data.survey import IMAGES_TO_CHECK, measure_extents, range_warning, require_measurable
 from feddet.data.tree import Tree
 from feddet.errors import FeddetError
 
@@ -33,7 +33,7 @@ _SHARE_SPENT_LISTING = 0.05  # at most, where a folder is huge and rounds are sh
 
 
 def inbox_share(folder: Path, config: Config) -> Share:
-    """Its size is an estimate, for which no video is decoded. A client has at least 1."""
+    """The share of a client with this folder. Its size is estimated without decoding video."""
     folder = folder.expanduser().resolve()
     if not folder.is_dir():
         raise FeddetError(f"{folder}: no such folder; give the folder that holds images or videos")
@@ -52,57 +52,57 @@ Stamp = tuple[int, int]  # a file's size, and when it was changed
 
 
 @dataclass(eq=False)
-class _Entry:
+class _StoredFile:
     stamp: Stamp
     samples: list[Sample]
     span: slice  # of the store
 
 
 class Inbox:
-    """The fitted images lie in turn in one nameless file, the store, which is memory-mapped."""
+    """Keeps the resized images one after another in the store, a memory-mapped temporary file."""
 
     def __init__(self, folder: Path, config: Config, site_range: SiteRange) -> None:
         self._folder, self._config, self._site_range = folder, config, site_range
         self._pixel_range: PixelRange | None = None
         self._store = _new_store()
-        self._entries: dict[Path, _Entry] = {}
+        self._entries: dict[Path, _StoredFile] = {}
         self._listed: dict[Path, Stamp] = {}
         self._images = CachedImages([], config.train.image_size)
         self._list_after = 0.0
 
     def images(self) -> CachedImages:
-        """What the folder holds now. A file that keeps changing is read again once it rests."""
+        """What the folder holds now. A changed file is read again only once it stops changing."""
         if (started := time.monotonic()) < self._list_after:
             return self._images
         before, self._listed = self._listed, dict(self._listing())
         if (listing_s := time.monotonic() - started) > _QUICK_LISTING_S:
             self._list_after = started + listing_s / _SHARE_SPENT_LISTING
-        self._settle_range(
+        self._update_range(
             [path for path, stamp in self._listed.items() if before.get(path) != stamp]
         )
         with writing_to_cache():
             self._refresh(before)
         return self._images
 
-    def _settle_range(self, changed: list[Path]) -> None:
-        if not (extents := survey(changed, TO_CHECK)):
+    def _update_range(self, changed: list[Path]) -> None:
+        if not (extents := measure_extents(changed, IMAGES_TO_CHECK)):
             return
         pixel_range = self._site_range.of(self._listed)
         if pixel_range and pixel_range != self._pixel_range:
             self._pixel_range = pixel_range
             self._entries = {path: e for path, e in self._entries.items() if not is_deep(path)}
-            if note := misfit(pixel_range, extents):
+            if note := range_warning(pixel_range, extents):
                 log.warning("%s: %s", self._folder, note)
 
     def _refresh(self, before: dict[Path, Stamp]) -> None:
         entries = {}
         for path, stamp in sorted(self._listed.items()):
             known = self._entries.get(path)
-            if known and (known.stamp == stamp or (known.samples and before[path] != stamp)):
+            if known and (known.stamp == stamp or (known.samples and before.get(path) != stamp)):
                 entries[path] = known
             else:
                 start, samples = self._store.tell(), self._write(path)
-                entries[path] = _Entry(stamp, samples, slice(start, self._store.tell()))
+                entries[path] = _StoredFile(stamp, samples, slice(start, self._store.tell()))
         if entries != self._entries:
             self._entries = entries
             self._compact()
@@ -123,7 +123,7 @@ class Inbox:
         return np.frombuffer(mapped, np.uint8)
 
     def _compact(self) -> None:
-        """Once over half of the store is of files that have gone."""
+        """Rewrites the store once over half of it belongs to files that have gone."""
         in_use = sum(entry.span.stop - entry.span.start for entry in self._entries.values())
         if 2 * in_use >= self._store.tell():
             return

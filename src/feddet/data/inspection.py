@@ -16,20 +16,30 @@ from feddet.data.reading import read_dataset
 from feddet.data.sample import samples_of
 from feddet.data.small_objects import too_small
 from feddet.data.splits import role_of
-from feddet.data.survey import images_of, misfit, survey
+from feddet.data.survey import images_of, measure_extents, range_warning
 from feddet.files import sha256_of
 
 
 @dataclass(frozen=True)
 class Inspection:
+    """What `inspect` found in a data set."""
+
     format: str
-    images: int  # each once, whatever splits list it
-    boxes: int  # without ignore regions
+    """The label format, such as `yolo` or `coco`."""
+    images: int
+    """The number of labelled images. One that is in several splits counts once."""
+    boxes: int
+    """The number of boxes, without ignore regions."""
     ignore_regions: int
-    classes: dict[str, int]  # boxes
-    splits: dict[str, int]  # images
+    """The number of crowds and `DontCare` regions."""
+    classes: dict[str, int]
+    """The number of boxes of each class."""
+    splits: dict[str, int]
+    """The number of images in each split."""
     problems: list[Problem]
-    pixel_range: PixelRange | None  # that a run would measure, if there are deep images
+    """The errors, and then the warnings."""
+    pixel_range: PixelRange | None
+    """The range that a run would measure, if there are images of more than 8 bits."""
 
     def __repr__(self) -> str:
         errors = sum(problem.fatal for problem in self.problems)
@@ -41,6 +51,7 @@ class Inspection:
 
     @property
     def trainable(self) -> bool:
+        """Whether none of the problems stops training."""
         return not any(problem.fatal for problem in self.problems)
 
 
@@ -51,18 +62,25 @@ def inspect(
     sheet: Path | str | None = None,
     image_size: int = USUAL_IMAGE_SIZE,
 ) -> Inspection:
-    """`decode` reads every pixel, not only headers. `sheet` is a picture to draw with boxes.
+    """Count a data set's images and boxes, and list its problems.
 
-    `image_size` is the `train.image_size` at which objects must be large enough to learn.
+    Args:
+        path: The data set's folder, its `data.yaml`, or the JSON, XML or CSV file of its labels.
+        decode: Decode every image, and not only its header, to find truncated files.
+        sheet: A `.png` or `.jpg` file to write, with some of the images and their boxes.
+        image_size: The `train.image_size` at which objects must be large enough to learn.
+
+    Raises:
+        FeddetError: If `path` has no labels that feddet reads. Faults in files are returned.
     """
     dataset = read_dataset(Path(path))
     problems = Problems(dataset.problems)
     _find_leaks(dataset, problems)
     if decode:
         _find_damage(dataset, problems)
-    extents = survey(images_of(dataset))
+    extents = measure_extents(images_of(dataset))
     pixel_range = PixelRange.covering(extents) if extents else None
-    if pixel_range and (note := misfit(pixel_range, extents)):
+    if pixel_range and (note := range_warning(pixel_range, extents)):
         problems.warn(".", note)
     readable = [record for record in dataset.records if record.width]
     samples = samples_of(dataset, readable, ClassMap(dataset.classes, {}), pixel_range)
@@ -102,10 +120,10 @@ def _find_leaks(dataset: Dataset, problems: Problems) -> None:
         for image in sorted(dataset.splits[val_name]):
             if image in train:
                 problems.warn(image, f"{overlap}: an image in both, used only for validation")
-            elif twin := by_content.get(digests.get(image, "")):
-                problems.warn(image, f"{overlap}: a copy of a training image", twin)
-            elif twin := by_group.get(groups.get(image, "")):
-                problems.warn(image, f"{overlap}: the same scene as a training image", twin)
+            elif match := by_content.get(digests.get(image, "")):
+                problems.warn(image, f"{overlap}: a copy of a training image", match)
+            elif match := by_group.get(groups.get(image, "")):
+                problems.warn(image, f"{overlap}: the same scene as a training image", match)
 
 
 def _digests(dataset: Dataset) -> dict[str, str]:

@@ -31,6 +31,8 @@ def key_of(path: str) -> Key:
 
 
 class ImageIndex:
+    """Looks images up by path, ignoring letter case and folders such as `images` and `labels`."""
+
     def __init__(self, images: Iterable[str]) -> None:
         self._by_key = grouped(images, lambda image: key_of(splitext(image)[0]))
 
@@ -54,7 +56,7 @@ class ImageIndex:
         """The images in the place that mirrors the label file `file`."""
         return _look_up(self._by_key, key_of(splitext(file)[0]), is_stem=True)
 
-    def namesakes(self, file: str) -> list[str]:
+    def same_name(self, file: str) -> list[str]:
         """The images whose paths share the longest ending with the label file `file`."""
         return self._longest_ending(key_of(splitext(file)[0]), is_stem=True)
 

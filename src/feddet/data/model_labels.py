@@ -1,4 +1,4 @@
-"""The labels that a site has made with the global model: as it stores them, and as a data set."""
+"""The pseudo-labels that a site makes with the global model: their storage, and their export."""
 
 import os
 from pathlib import Path
@@ -24,9 +24,11 @@ class Found(NamedTuple):
 
 
 class Labelled(BaseModel):
+    """One image's pseudo-labels. Only the `sure` boxes are confident enough to train on."""
+
     image: bytes  # its path, which need not be UTF-8
     frame: int | None
-    changed_ns: int  # when its file was, which may since have been replaced
+    changed_ns: int  # the file's modification time, to tell if it has since been replaced
     width: int
     height: int
     round: int  # in which it was labelled
@@ -66,7 +68,15 @@ class ModelLabels(BaseModel):
 def export_labels(site: Path | str, out: Path | str) -> int:
     """Write a self-labelling site's latest labels, with their images, as a COCO data set.
 
-    `site` is its member folder. Returns the number of images.
+    Boxes below the confidence threshold become ignore regions. An image is left out if it has no
+    confident box, or if its file has changed since it was labelled.
+
+    Args:
+        site: The client's folder, such as `RUN/clients/NAME`.
+        out: A new or empty folder outside the site's data.
+
+    Returns:
+        The number of images written.
     """
     path = Home(Path(site).expanduser()).labels_file
     if not path.exists():

@@ -25,19 +25,19 @@ T = TypeVar("T")
 @dataclass(frozen=True, slots=True)
 class Item:
     path: str  # relative to the data set
-    classes: frozenset[str]  # of the run's objects in it
+    classes: frozenset[str]  # those of the run's classes that have a box in the image
     group: str | None
 
 
 class Part(NamedTuple):
-    title: str  # what the client is known for, if anything
+    title: str  # to name the client after, such as its classes or its group; may be empty
     members: list[int]  # indices of items
 
 
 def partition(
     items: list[Item], classes: list[str], config: PartitionConfig, random: Generator
 ) -> dict[str, list[int]]:
-    """Each client's items, in order."""
+    """The sorted indices of each client's items, by the client's name."""
     if (config.clients or 0) > len(items):
         raise FeddetError(
             f"{config.clients:,} clients cannot share {len(items):,} training images without an "
@@ -77,10 +77,10 @@ def client_names(titles: Iterable[str]) -> list[str]:
     return names
 
 
-def deal(things: Sequence[T], hands: int, random: Generator) -> list[list[T]]:
-    """Random hands of equal size, each in the original order."""
-    order = random.permutation(len(things))
-    return [[things[index] for index in np.sort(order[hand::hands])] for hand in range(hands)]
+def random_split(items: Sequence[T], count: int, random: Generator) -> list[list[T]]:
+    """Random subsets of about equal size, each in the original order."""
+    order = random.permutation(len(items))
+    return [[items[index] for index in np.sort(order[first::count])] for first in range(count)]
 
 
 def pool(sizes: Mapping[str, int], clients: int | None, what: str) -> list[list[str]]:
@@ -102,28 +102,29 @@ def pool(sizes: Mapping[str, int], clients: int | None, what: str) -> list[list[
 
 
 def _iid(items: list[Item], _: list[str], config: PartitionConfig, random: Generator) -> list[Part]:
-    hands = deal(range(len(items)), config.clients or DEFAULT_CLIENTS, random)
-    return [Part("", hand) for hand in hands]
+    subsets = random_split(range(len(items)), config.clients or DEFAULT_CLIENTS, random)
+    return [Part("", subset) for subset in subsets]
 
 
 def _class_exclusive(
     items: list[Item], classes: list[str], config: PartitionConfig, random: Generator
 ) -> list[Part]:
-    """An image goes to a client only if it has objects, and all are in that client's hand."""
+    """An image goes to a client only if it has objects, and all are of that client's classes."""
     clients = config.clients or DEFAULT_CLIENTS
     present = frozenset().union(*(item.classes for item in items))
-    dealt = [name for name in classes if name in present] or classes
-    hands = [dealt[first::clients] for first in range(min(clients, len(dealt)))]
-    hand_of = {name: index for index, hand in enumerate(hands) for name in hand}
+    used = [name for name in classes if name in present] or classes
+    class_sets = [used[first::clients] for first in range(min(clients, len(used)))]
+    set_of = {name: index for index, class_set in enumerate(class_sets) for name in class_set}
     members = defaultdict(list)
     for index, item in enumerate(items):
-        if len(owners := {hand_of[name] for name in item.classes}) == 1:
+        if len(owners := {set_of[name] for name in item.classes}) == 1:
             members[owners.pop()].append(index)
-    return [
-        Part("-".join(hand) if len(hand) <= 3 else "", share)
-        for index, hand in enumerate(hands)
-        for share in deal(members[index], len(range(index, clients, len(hands))), random)
-    ]
+    parts = []
+    for index, class_set in enumerate(class_sets):
+        title = "-".join(class_set) if len(class_set) <= 3 else ""
+        holders = len(range(index, clients, len(class_sets)))  # Clients may outnumber classes.
+        parts += [Part(title, share) for share in random_split(members[index], holders, random)]
+    return parts
 
 
 def _dirichlet(
@@ -143,16 +144,17 @@ def _quantity(
 
 
 def _skewed(strata: Iterable[list[int]], config: PartitionConfig, random: Generator) -> list[Part]:
-    hands: list[list[int]] = [[] for _ in range(config.clients or DEFAULT_CLIENTS)]
+    subsets: list[list[int]] = [[] for _ in range(config.clients or DEFAULT_CLIENTS)]
     for stratum in strata:
-        shares = random.dirichlet(np.full(len(hands), config.alpha))
+        shares = random.dirichlet(np.full(len(subsets), config.alpha))
         cuts = np.rint(np.cumsum(shares)[:-1] * len(stratum)).astype(int)
-        for hand, piece in zip(hands, np.split(random.permutation(stratum), cuts), strict=True):
-            hand += piece.tolist()
-    for hand in hands:  # A small alpha leaves clients with nothing, and drawing again may not end.
-        if not hand:
-            hand.append(max(hands, key=len).pop())
-    return [Part("", hand) for hand in hands]
+        for subset, piece in zip(subsets, np.split(random.permutation(stratum), cuts), strict=True):
+            subset += piece.tolist()
+    # A small alpha leaves clients with nothing, and drawing again might never end.
+    for subset in subsets:
+        if not subset:
+            subset.append(max(subsets, key=len).pop())
+    return [Part("", subset) for subset in subsets]
 
 
 def _group(items: list[Item], _: list[str], config: PartitionConfig, __: Generator) -> list[Part]:

@@ -21,7 +21,7 @@ _FLAT_LEVELS = 16
 
 
 class Extent(NamedTuple):
-    """Of one image's values."""
+    """The lowest, median and highest value of one image."""
 
     low: float
     median: float
@@ -40,16 +40,19 @@ class Extent(NamedTuple):
 
 
 class PixelRange(NamedTuple):
-    """`low` becomes black and `high` white, in every channel, with even steps between."""
+    """How images of more than 8 bits become 8: linearly, and alike in every channel."""
 
     low: float
+    """The value that becomes black."""
     high: float
+    """The value that becomes white."""
 
     def __str__(self) -> str:
         return f"[{self.low:.10g},{self.high:.10g}]"  # as `--set` takes it
 
     @classmethod
     def covering(cls, extents: Sequence[Extent]) -> Self:
+        """A range that holds the values of all but a few outlying images."""
         outliers = math.ceil(_OUTLYING_IMAGES * len(extents)) if len(extents) > 2 else 0
         low = sorted(extent.low for extent in extents)[outliers]
         high = sorted(extent.high for extent in extents)[-1 - outliers]
@@ -70,8 +73,8 @@ class PixelRange(NamedTuple):
     def suits(self, extents: Sequence[Extent]) -> bool:
         """False if most of these images would come out flat, or mostly black or white."""
         step = (self.high - self.low) / 256
-        spoilt = [
+        nearly_blank = [
             not self.low <= median <= self.high or 0 < high - low <= _FLAT_LEVELS * step
             for low, median, high in extents
         ]
-        return 2 * sum(spoilt) <= len(extents)
+        return 2 * sum(nearly_blank) <= len(extents)

@@ -41,12 +41,12 @@ class DataPlan:
 
     @property
     def folders(self) -> list[Path]:
-        """All that hold a user's data, in which nothing may be written."""
+        """The folders that hold a user's data, in which nothing may be written."""
         return [*self.roots, *(share.inbox for share in self.shares.values() if share.inbox)]
 
     @property
     def pixel_range(self) -> PixelRange | None:
-        """That of the deep images, if there are any and they share one."""
+        """The range of the images of more than 8 bits, if there are any and they share one."""
         ranges = {s.pixel_range for samples in self.image_sets() for s in samples} - {None}
         return ranges.pop() if len(ranges) == 1 else None
 
@@ -55,7 +55,7 @@ class DataPlan:
         return [self.validation, *(s.train for s in shares), *(s.holdout for s in shares)]
 
     def sha256(self) -> str:
-        """Of the images' names and labels, and of who has which."""
+        """A hash of the images' names and labels, and of which client has which."""
         digest = hashlib.sha256()
         for samples in self.image_sets():
             digest.update(len(samples).to_bytes(8))
@@ -109,9 +109,9 @@ def plan_data(config: Config) -> DataPlan:
         shares, validation = planner.one_dataset(whole, validation)
     elif sites or inboxes:
         shares = planner.folders(sites, inboxes, validation)
-    if strangers := sorted(config.labels.keys() - shares.keys()):
+    if unknown := sorted(config.labels.keys() - shares.keys()):
         raise FeddetError(
-            f"labels: there is no local client {strangers[0]}; {suggest(strangers[0], shares)}. "
+            f"labels: there is no local client {unknown[0]}; {suggest(unknown[0], shares)}. "
             "An invited site gives its own to `feddet join --labels`"
         )
     _check_self_labelling(config, shares)
@@ -136,7 +136,7 @@ def plan_again(config: Config, sha256: str) -> DataPlan:
 def plan_site(
     config: Config, path: Path, name: str, background: Collection[str] = ()
 ) -> tuple[Share, list[str]]:
-    """An invited site's share of its own data, under the run's resolved config; and notes.
+    """An invited site's share of its own data, under the run's resolved config, with notes.
 
     `background` names the classes in its data that it agrees to train as background.
     """
@@ -146,11 +146,11 @@ def plan_site(
     agreed = {each.casefold() for each in background}
     present = renamed((box.name for r in dataset.records for box in r.boxes if not box.ignored), {})
     unmatched = [each for each in present if planner.class_map.label(each) is None]
-    if strays := [each for each in unmatched if each.casefold() not in agreed]:
+    if refused := [each for each in unmatched if each.casefold() not in agreed]:
         raise FeddetError(
-            f"{dataset.root} has boxes of {listed(strays)}, which match none of the run's classes "
+            f"{dataset.root} has boxes of {listed(refused)}, which match none of the run's classes "
             f"({listed(config.classes)}). Match them with --rename THEIRS=OURS, or have the model "
-            f"learn to ignore them with --background {shlex.quote(','.join(strays))}"
+            f"learn to ignore them with --background {shlex.quote(','.join(refused))}"
         )
     share = planner.site(dataset, name, scores=config.scoring.by == "sites", grows=True)
     share = planner.labelled(name, share)
@@ -160,10 +160,10 @@ def plan_site(
 
 def _check_self_labelling(config: Config, shares: dict[str, Share]) -> None:
     names = set(config.self_labelling.clients)
-    if strangers := sorted(names - shares.keys()):
+    if unknown := sorted(names - shares.keys()):
         raise FeddetError(
-            f"self_labelling.clients: there is no local client {strangers[0]}; "
-            f"{suggest(strangers[0], shares)}. An invited site uses `feddet join --unlabelled`"
+            f"self_labelling.clients: there is no local client {unknown[0]}; "
+            f"{suggest(unknown[0], shares)}. An invited site uses `feddet join --unlabelled`"
         )
     if both := names & config.labels.keys():
         raise FeddetError(f"{min(both)} is in both labels and self_labelling.clients; keep one")
@@ -177,7 +177,7 @@ def _check_self_labelling(config: Config, shares: dict[str, Share]) -> None:
 def _plan_baseline(config: Config) -> DataPlan:
     """One client, with the images of all a federation's clients or of one of them.
 
-    It has every hold-out in either case, so that it is scored on what the federation is.
+    It gets every client's hold-out in either case, so it is scored on the federation's images.
     """
     clients, only = config.partition.pooled_from, config.partition.only
     if not clients:
@@ -187,7 +187,7 @@ def _plan_baseline(config: Config) -> DataPlan:
     divided = config.partition.model_copy(
         update={"clients": clients, "pooled_from": None, "only": None}
     )
-    # Labels that were only set aside are used. An inbox has none, and gives nothing.
+    # A baseline uses the labels that a self-labelling client hides. An unlabelled folder has none.
     inboxes = config.self_labelling.clients if divided.scheme == "folders" else []
     labelling = config.self_labelling.model_copy(update={"clients": inboxes})
     plan = plan_data(config.model_copy(update={"partition": divided, "self_labelling": labelling}))

@@ -5,7 +5,7 @@ from feddet.config.model import Config
 from feddet.data.classes import ClassMap, renamed
 from feddet.data.dataset import Dataset, Record
 from feddet.data.holdout import divide, for_scoring, where_present
-from feddet.data.partition import Item, client_names, deal, partition, pool
+from feddet.data.partition import Item, client_names, partition, pool, random_split
 from feddet.data.problems import listed
 from feddet.data.sample import Sample, Share, samples_of
 from feddet.data.small_objects import too_small
@@ -30,8 +30,8 @@ class Planner:
         if others := [name for name in theirs if self.class_map.label(name) is None]:
             self.notes.append(f"not among the run's classes, so background: {listed(others)}")
         known = {name.casefold() for name in theirs}
-        if idle := [name for name in config.data.rename if name.casefold() not in known]:
-            self.notes.append(f"renamed, but not in this data: {listed(idle)}")
+        if absent := [name for name in config.data.rename if name.casefold() not in known]:
+            self.notes.append(f"renamed, but not in this data: {listed(absent)}")
         self.pixel_ranges, notes = choose_ranges(config, datasets)
         self.notes += notes
 
@@ -80,7 +80,8 @@ class Planner:
             return {}, self.samples(dataset, for_scoring(dataset, config.data))
         data = config.data
         if central and where_present(data, dataset).validation_split is None:
-            data = data.model_copy(update={"validation_split": None})  # It is the central set's.
+            # The named split is one of the central validation set, and not of this data set.
+            data = data.model_copy(update={"validation_split": None})
         random = None if central else seeds.generator(config.seed, "holdout")
         division = divide(dataset, data, random)
         self.notes += division.notes
@@ -111,7 +112,7 @@ class Planner:
         return shares, validation
 
     def labelled(self, name: str, share: Share) -> Share:
-        """Under `labels` or `self_labelling`, if either names this client."""
+        """The share with only the labels that `labels` or `self_labelling` leave this client."""
         if name in self.config.self_labelling.clients:
             return share.without_labels()
         if name not in self.config.labels:
@@ -125,7 +126,7 @@ class Planner:
         return share.labelling_only(labels, len(self.classes))
 
     def note_unlearnable(self, shares: list[Share], validation: list[Sample]) -> None:
-        """The classes that have no boxes, or boxes that are too small."""
+        """Notes the classes that have no boxes, or boxes that are too small."""
         trained = [sample for share in shares if not share.labels_itself for sample in share.train]
         scored = validation or [sample for share in shares for sample in share.holdout]
         if note := too_small(trained or scored, self.classes, self.config.train.image_size):
@@ -149,4 +150,4 @@ class Planner:
                 f"{clients} clients cannot each score some of {len(validation)} validation images; "
                 "lower partition.clients, or set scoring.by to evaluator"
             )
-        return deal(validation, clients, seeds.generator(self.config.seed, "holdouts"))
+        return random_split(validation, clients, seeds.generator(self.config.seed, "holdouts"))

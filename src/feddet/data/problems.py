@@ -10,7 +10,7 @@ from feddet.errors import FeddetError
 
 
 class MalformedError(Exception):
-    """A fault in a label file. Whoever catches it knows which file."""
+    """A fault in a label file. The code that catches it adds the file's name."""
 
     def __init__(self, message: str, line: int | None = None) -> None:
         super().__init__(message)
@@ -19,11 +19,18 @@ class MalformedError(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Problem:
-    file: str  # relative to the data set's folder
+    """An error or a warning about one file of a data set."""
+
+    file: str
+    """Relative to the data set's folder, or `.` for the data set as a whole."""
     line: int | None
+    """Counted from 1, where it is known."""
     message: str
-    kind: str  # the same words for all problems of one kind
-    fatal: bool  # stops training
+    """What is wrong, and what was done about it or should be."""
+    kind: str
+    """The same words for all problems of one kind, to group them by."""
+    fatal: bool
+    """Whether it stops training."""
 
     def __str__(self) -> str:
         return f"{self.file}{f' line {self.line}' if self.line else ''}: {self.message}"

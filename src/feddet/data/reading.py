@@ -1,4 +1,4 @@
-"""A path to a Dataset: recognizes the format, then checks the labels against the images."""
+"""Reads a data set: recognizes its format, then checks the labels against the images."""
 
 import re
 import unicodedata
@@ -10,7 +10,7 @@ from feddet.data.formats import tables
 from feddet.data.formats.recognition import read_labels
 from feddet.data.formats.sidecars import NO_IMAGE
 from feddet.data.formats.yolo_names import YAML_SUFFIXES, root_of
-from feddet.data.geometry import placed_boxes, with_units
+from feddet.data.geometry import mark_fractions, repaired_boxes
 from feddet.data.images import UnreadableImageError, read_header
 from feddet.data.matching import LABEL_FOLDERS
 from feddet.data.problems import Problems, listed, quoted
@@ -27,7 +27,7 @@ def read_dataset(path: Path) -> Dataset:
     """Faults in the files are returned in `problems`. Only a path with no data set raises."""
     tree = _tree_at(path.expanduser())
     name, labels = read_labels(tree)
-    records = _records(tree, with_units(labels.entries))
+    records = _records(tree, mark_fractions(labels.entries))
     classes = _classes(labels.classes, records, tree.problems)
     splits = find_splits(tree, {record.image for record in records}, labels.splits)
     return Dataset(tree.root, name, classes, records, splits, tree.problems)
@@ -104,7 +104,7 @@ def _record(tree: Tree, entry: Entry, *, has_image: bool) -> Record:
     except UnreadableImageError as error:
         tree.problems.refuse(entry.image, error.advice)
     with tree.problems.reading(entry.source):
-        boxes = placed_boxes(entry, header, tree.problems)
+        boxes = repaired_boxes(entry, header, tree.problems)
     copy = ".rf." in entry.image and _ROBOFLOW_COPY.search(entry.image)
     width, height = header[:2] if header else (0, 0)
     return Record(entry.image, width, height, boxes, copy[1] if copy else entry.group)
@@ -115,10 +115,12 @@ def _classes(declared: list[str], records: list[Record], problems: Problems) -> 
     used = {box.name for record in records for box in record.boxes}
     # An accent is one character or two, by the keyboard. Where both occur, they are one class.
     composed = {n: unicodedata.normalize("NFC", n) for n in (*declared, *used)}
-    twins = {name: form for name, form in composed.items() if name != form and form in composed}
-    for record in records if twins else ():
-        record.boxes[:] = [box._replace(name=twins.get(box.name, box.name)) for box in record.boxes]
-    declared, used = [twins.get(n, n) for n in declared], {twins.get(n, n) for n in used}
+    respelled = {name: form for name, form in composed.items() if name != form and form in composed}
+    for record in records if respelled else ():
+        record.boxes[:] = [
+            box._replace(name=respelled.get(box.name, box.name)) for box in record.boxes
+        ]
+    declared, used = [respelled.get(n, n) for n in declared], {respelled.get(n, n) for n in used}
     by_folded: dict[str, str] = {}
     for name in declared + sorted(
         used, key=lambda n: (len(n) if n.isdigit() else 99, n.lower(), n)

@@ -21,7 +21,7 @@ class Sample:
     width: int  # after EXIF rotation, like the boxes
     height: int
     annotations: Annotations
-    frame: int | None = None  # where `image` is a video
+    frame: int | None = None  # its index, where `image` is a video
     pixel_range: PixelRange | None = None  # of its data set, where that has deep images
 
 
@@ -74,13 +74,13 @@ class Share:
         return [int(count) for count in np.bincount(labels, minlength=len(config.classes or ()))]
 
     def disclosed(self, config: Config) -> tuple[int, list[int]]:
-        """The most that the aggregator is ever told: its images, and its boxes by class."""
+        """The image count and the boxes by class that the aggregator may be told."""
         is_allowed = declarations(config).allows(Trait.IMAGE_COUNTS)
         return (self.size, self.class_boxes(config)) if is_allowed else (1, [])
 
 
 def _without(sample: Sample, classes: list[int]) -> Sample:
-    """Their boxes are dropped, and in scoring a detection of one is neither right nor wrong."""
+    """Drops the boxes of `classes`, and makes the whole image an ignore region for each."""
     own = sample.annotations
     kept = ~np.isin(own.labels, classes)
     everywhere = np.tile([0, 0, sample.width, sample.height], (len(classes), 1))

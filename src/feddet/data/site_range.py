@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from feddet import files
 from feddet.config.model import Config
 from feddet.data.pixel_range import PixelRange
-from feddet.data.survey import TO_CHECK, require_measurable, run_range, survey
+from feddet.data.survey import IMAGES_TO_CHECK, measure_extents, require_measurable, run_range
 from feddet.errors import FeddetError
 
 log = logging.getLogger(__name__)
@@ -26,17 +26,17 @@ class SiteRange:
 
     def __init__(self, home: Path, config: Config) -> None:
         self._path, self._config = home / "pixel-range.json", config
-        self._settled = run_range(config) or self._read()
+        self._fixed = run_range(config) or self._read()
 
     def of(self, images: Collection[Path]) -> PixelRange | None:
-        if self._settled or not (extents := survey(images)):
-            return self._settled
+        if self._fixed or not (extents := measure_extents(images)):
+            return self._fixed
         require_measurable(images, self._config)
         measured = PixelRange.covering(extents)
-        if len(extents) >= TO_CHECK:
+        if len(extents) >= IMAGES_TO_CHECK:
             files.write(self._path, _Stored(pixel_range=measured).model_dump_json().encode())
             log.info("the pixel range %s is kept in %s", measured, self._path)
-            self._settled = measured
+            self._fixed = measured
         return measured
 
     def _read(self) -> PixelRange | None:

@@ -48,6 +48,7 @@ def split_of_file(file: str) -> str | None:
 
 
 def is_list(file: str) -> bool:
+    """Whether a text file lists a split's images, as train.txt and VOC's ImageSets do."""
     folders = parts_of(dirname(file))
     if "imagesets" in folders:
         return _OTHER_TASKS.isdisjoint(folders)
@@ -73,7 +74,7 @@ def read_list(tree: Tree, file: str, images: ImageIndex) -> set[str]:
 
 
 def find_splits(tree: Tree, images: set[str], declared: dict[str, set[str]]) -> dict[str, set[str]]:
-    """The splits that the labels declare, or else lists; and by folder, roles that these lack."""
+    """The declared splits, or else those in list files. Folder names fill in any missing role."""
     splits = {name: found for name, members in declared.items() if (found := members & images)}
     splits = splits or _from_lists(tree, images)
     roles = set(map(role_of, splits))

@@ -12,19 +12,34 @@ from feddet.data.writing import new_folder, write_coco
 
 @dataclass(frozen=True)
 class Folder:
-    splits: dict[str, int]  # images
-    classes: dict[str, int]  # boxes
+    """What one of the written folders holds."""
+
+    splits: dict[str, int]
+    """The number of images in `train` and in `val`."""
+    classes: dict[str, int]
+    """The number of boxes of each class."""
 
 
 @dataclass(frozen=True)
 class Split:
+    """What `split` wrote."""
+
     classes: list[str]
-    folders: dict[str, Folder]  # the sites, then the central validation set if there is one
+    """The classes that were kept."""
+    folders: dict[str, Folder]
+    """By name: each site's, and then `validation` if there is a central validation set."""
     notes: list[str]
+    """What was left out or repaired."""
 
 
 def split(path: Path | str, out: Path | str, config: Config | None = None) -> Split:
-    """Copy the shares of `path` that a run with `config` would train on into the new `out`."""
+    """Divide a data set as a run would, and copy each site's share to a COCO folder of its own.
+
+    Args:
+        path: The data set's folder, its `data.yaml`, or the JSON, XML or CSV file of its labels.
+        out: A new or empty folder outside the data set.
+        config: The run's settings, such as `partition` and `classes`. By default, two IID sites.
+    """
     config = config or Config()
     config = config.model_copy(update={"data": config.data.model_copy(update={"path": Path(path)})})
     sources = filter(None, (config.data.path, config.data.validation))

@@ -1,4 +1,4 @@
-"""Measures a pixel range from some of the deep images among many."""
+"""Chooses the pixel range for images of more than 8 bits, by measuring a sample of them."""
 
 import os
 import zlib
@@ -16,13 +16,13 @@ from feddet.federation.build import declarations
 from feddet.federation.stage import Trait
 from feddet.runs.directory import RunDirectory
 
-TO_MEASURE = 64  # images
-TO_CHECK = 8
+IMAGES_TO_MEASURE = 64
+IMAGES_TO_CHECK = 8  # against a range that is given
 _NEVER_DEEP = (".jpg", ".jpeg", ".webp", ".bmp", ".gif")
 _MOST_THREADS = 8
 
 
-def survey(images: Iterable[Path], count: int = TO_MEASURE) -> list[Extent]:
+def measure_extents(images: Iterable[Path], count: int = IMAGES_TO_MEASURE) -> list[Extent]:
     """The extents of up to `count` deep images, chosen by a hash of their names."""
     candidates = [path for path in images if not path.name.lower().endswith(_NEVER_DEEP)]
     candidates.sort(key=lambda path: zlib.crc32(os.fsencode(path.name)))
@@ -37,7 +37,7 @@ def images_of(dataset: Dataset) -> Iterator[Path]:
 def _extent(path: Path) -> Extent | None:
     try:
         return Extent.of(read_pixels(path))  # type: ignore[arg-type]
-    except UnreadableImageError:  # Whoever goes on to use the image reports it.
+    except UnreadableImageError:  # It is reported when the image is used.
         return None
 
 
@@ -50,7 +50,7 @@ def recorded_range(run: Path) -> PixelRange | None:
 
 
 def require_measurable(images: Iterable[Path], config: Config) -> None:
-    """A measured range would depend on every image, and no noise would cover it."""
+    """Under differential privacy, a range measured from the images would leak, and is refused."""
     if not declarations(config).allows(Trait.IMAGE_COUNTS) and not config.data.pixel_range:
         for path in filter(is_deep, images):
             raise FeddetError(
@@ -60,7 +60,7 @@ def require_measurable(images: Iterable[Path], config: Config) -> None:
             )
 
 
-def misfit(pixel_range: PixelRange, extents: list[Extent]) -> str | None:
+def range_warning(pixel_range: PixelRange, extents: list[Extent]) -> str | None:
     """What is wrong and what to do, if the range does not suit these images."""
     if pixel_range.suits(extents):
         return None
@@ -79,21 +79,24 @@ def choose_ranges(
     """The range of each data set by its root, and notes. They share one where it suits them all."""
     require_measurable((image for d in datasets for image in images_of(d)), config)
     given = run_range(config)
-    surveys = {d.root: survey(images_of(d), TO_CHECK if given else TO_MEASURE) for d in datasets}
+    measured = {
+        d.root: measure_extents(images_of(d), IMAGES_TO_CHECK if given else IMAGES_TO_MEASURE)
+        for d in datasets
+    }
     if given:
-        ranges, notes = dict.fromkeys(surveys, given), []
+        ranges, notes = dict.fromkeys(measured, given), []
     else:
-        ranges = {root: PixelRange.covering(e) for root, e in surveys.items() if e}
+        ranges = {root: PixelRange.covering(e) for root, e in measured.items() if e}
         if ranges:
             lows, highs = zip(*ranges.values(), strict=True)
             joint = PixelRange(min(lows), max(highs))
-            if all(joint.suits(extents) for extents in surveys.values()):
+            if all(joint.suits(extents) for extents in measured.values()):
                 ranges = dict.fromkeys(ranges, joint)
         notes = [
             f"{root}: its deep images become 8 bits by the pixel range {own}, measured from them"
             for root, own in ranges.items()
         ]
     for root, pixel_range in ranges.items():
-        if note := misfit(pixel_range, surveys[root]):
+        if note := range_warning(pixel_range, measured[root]):
             notes.append(f"{root}: {note}")
     return ranges, notes

@@ -10,10 +10,10 @@ from tifffile import EXTRASAMPLE, PHOTOMETRIC, TiffFile
 
 _GREY = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
 _ALPHA = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
-_MOST_PAGES = 100  # that are looked at
+_MOST_PAGES = 100  # to count, in a file that has more
 _ADVICE = "feddet takes one grey or RGB picture from a file"
 
-# It logs damaged metadata without naming the file, and raises if the pixels are affected.
+# tifffile logs damaged metadata without naming the file, and raises if the pixels are affected.
 logging.getLogger("tifffile").disabled = True
 
 

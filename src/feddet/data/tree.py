@@ -28,7 +28,7 @@ _OUTPUT_FOLDER = re.compile(
     r"|wandb|mlruns|mlartifacts|lightning_logs|work_dirs|yolox_outputs|site-packages|node_modules)/$"
 )
 _OUTPUT_FILE = re.compile(r"(train_batch0|val_batch0_pred)\.jpg|events\.out\.tfevents\..*")
-_MOST_OUTPUTS = 60
+_MOST_OUTPUTS = 60  # files in such a folder
 _SAME_MOMENT_S = 1  # An editor that saves by renaming changes the folder just after the file.
 
 
@@ -45,7 +45,7 @@ def stem_of(file: str) -> str:
 
 
 def _is_output(folder: str, entries: list[os.DirEntry[str]]) -> bool:
-    """By its path, or by its files if it has few, and no subfolder that could hold data."""
+    """Whether a training tool wrote the folder: by its path, or its files if it has only a few."""
     return bool(_OUTPUT_FOLDER.search(folder.casefold())) or (
         any(_OUTPUT_FILE.fullmatch(entry.name) for entry in entries)
         and all(entry.name in ("weights", "labels") for entry in entries if entry.is_dir())
@@ -77,7 +77,7 @@ class Tree:
             self._by_suffix[suffix] = [file for file in self.files(suffix) if file not in files]
 
     def start_of(self, file: str, length: int) -> bytes:
-        """To tell a file's format by. Whoever reads the file reports why it cannot be read."""
+        """The first bytes, to tell the format by. A fault is reported when the file is read."""
         with suppress(MalformedError), self._opened(file, sys.maxsize) as (stream, size):
             return stream.read(min(length, size)).removeprefix(BOM_UTF8)
         return b""

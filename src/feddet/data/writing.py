@@ -44,9 +44,9 @@ def write_coco(
     description: str = "",
     fields: Sequence[Sequence[Mapping[str, object]]] = (),
 ) -> None:
-    """COCO, since of the formats that other tools read, only it keeps ignore regions.
+    """Copies the images, and labels them as COCO, the one common format with ignore regions.
 
-    `fields` has more to say of each sample's boxes, and then of its ignore regions.
+    `fields` has extra JSON fields for each sample's boxes, and then for its ignore regions.
     """
     images: list[dict[str, object]] = []
     annotations: list[dict[str, object]] = []
@@ -80,7 +80,7 @@ def write_coco(
 
 
 def _copied(samples: Sequence[Sample], folder: Path) -> list[Path]:
-    """Their new names. A video becomes a folder of frames."""
+    """Copies the images and returns their new names. A video becomes a folder of frames."""
     common = os.path.commonpath([sample.image.parent for sample in samples])
     names = []
     frames: defaultdict[Path, dict[int, Path]] = defaultdict(dict)

@@ -50,7 +50,12 @@ def export(
 ) -> Path:
     """Write the model of a run's best round, or of `round`, and return where it is.
 
-    By default that is `RUN-model` in the current folder, with the format's suffix.
+    Args:
+        run: The run directory.
+        format: `native`, which the model's own library loads, `onnx` or `safetensors`.
+        out: A path that does not exist yet, with the format's suffix. By default `RUN-model` in
+            the current folder.
+        round: The round whose model is written. By default the best.
     """
     if format not in WRITERS:
         raise FeddetError(f"there is no format {format!r}; {suggest(format, WRITERS)}")
@@ -58,7 +63,7 @@ def export(
     pixel_range = recorded_range(Path(run))
     suffix = detector.native_suffix if format == "native" else f".{format}"
     path = Path(out or f"{Path(run).resolve().name}-model{suffix}")
-    if suffix and path.suffix != suffix:  # loaders go by it
+    if suffix and path.suffix != suffix:  # Loaders choose the format by the suffix.
         raise FeddetError(f"{path} must end in {suffix} for this format")
     if path.exists() or path.is_symlink():
         raise FeddetError(f"{path} exists; remove it, or name another with --out")

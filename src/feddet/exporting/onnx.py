@@ -1,6 +1,6 @@
 """A detector as an ONNX graph, from images of any number and shape to candidate boxes.
 
-Every family has the one layout that Ultralytics reads, which misreads any other without an error.
+Every family is written in Ultralytics' layout, since it misreads any other without an error.
 """
 
 import json
@@ -44,7 +44,7 @@ def save_onnx(detector: Detector, path: Path, pixel_range: PixelRange | None) ->
     # A length of one, in the batch or in a feature map, would be taken as fixed.
     side = max(detector.architecture.image_size, 2 * STRIDE)
     example = torch.zeros(2, 3, side, side + STRIDE)
-    detector.candidates(example)  # a detector that has none says so here
+    detector.candidates(example)  # A detector that cannot be exported raises its own error here.
     rows, columns = torch.export.Dim("rows"), torch.export.Dim("columns")
     shape = {0: torch.export.Dim("batch"), 2: STRIDE * rows, 3: STRIDE * columns}
     try:
@@ -58,7 +58,7 @@ def save_onnx(detector: Detector, path: Path, pixel_range: PixelRange | None) ->
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
-        raise _inexpressible(error.__cause__ or error) from error
+        raise _export_error(error.__cause__ or error) from error
     assert program is not None
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with this machine's paths
@@ -104,7 +104,7 @@ def _ultralytics_metadata(detector: Detector) -> dict[str, str]:
         "stride": STRIDE,
         "imgsz": [size, size],
         "batch": 1,
-        # Earlier releases go by this, and not by the batch axis, in whether to ignore `imgsz`.
+        # Earlier Ultralytics releases ignore `imgsz` if this is true, whatever the batch axis is.
         "args": {"dynamic": size == _ULTRALYTICS_DEFAULT_SIZE},
     }
     return {key: str(value) for key, value in entries.items()}
@@ -119,14 +119,14 @@ def _verify(detector: Detector, path: Path, images: Tensor) -> None:
         session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
         [output] = session.run(None, {"images": images.numpy()})
     except Exception as error:  # onnxruntime's errors have no common base
-        raise _inexpressible(error) from error
-    # Loosely, since near ties change the order and the last few of RT-DETR's queries.
+        raise _export_error(error) from error
+    # The check is loose, since near ties change the order and the last few of RT-DETR's queries.
     theirs, ours = np.sort(output[:, 4:], None), np.sort(detector.candidates(images)[1], None)
     if theirs.shape != ours.shape or not np.median(np.abs(theirs - ours)) < _TOLERANCE:
-        raise _inexpressible("onnxruntime gives other confidences")
+        raise _export_error("onnxruntime gives other confidences")
 
 
-def _inexpressible(cause: object) -> FeddetError:
+def _export_error(cause: object) -> FeddetError:
     reason = str(cause).strip().partition("\n")[0]
     return FeddetError(
         f"torch cannot express this model in ONNX ({reason:.200}); export with --format native"

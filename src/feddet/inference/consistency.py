@@ -17,7 +17,7 @@ Tracks = Mapping[int, Floats]  # each track's (4,) xyxy box in one frame
 
 _MATCH_IOU = 0.5
 _CONTINUATION_BONUS = 1000  # more than any frame's overlaps add up to
-_FORGET_AFTER_FRAMES = 1000  # long after the tracker has, and so that a stream needs no more memory
+_FORGET_AFTER_FRAMES = 1000  # far longer than the tracker remembers; bounds a stream's memory
 
 
 class IdentityCounter:
@@ -27,7 +27,7 @@ class IdentityCounter:
         """`truth` is by frame, counted from 0."""
         self.result = Identity(labelled=0, matched=0, switches=0)
         self._truth = truth
-        self._followed_by: dict[int, int] = {}  # each object's latest track
+        self._last_match: dict[int, int] = {}  # the latest track that matched each object
 
     def add(self, frame_index: int, tracks: Tracks) -> None:
         objects = self._truth.get(frame_index, {})
@@ -37,22 +37,18 @@ class IdentityCounter:
         true_xyxy, seen_xyxy = (torch.tensor(np.stack([*x.values()])) for x in (objects, tracks))
         overlap = iou(true_xyxy[:, None], seen_xyxy).numpy()
         object_ids, track_ids = list(objects), list(tracks)
-        continues = np.array([[self._followed_by.get(o) == t for t in tracks] for o in objects])
-        worth = (overlap + _CONTINUATION_BONUS * continues) * (overlap >= _MATCH_IOU)
-        for row, column in zip(*linear_sum_assignment(worth, maximize=True), strict=True):
-            if worth[row, column]:
-                thing, track = object_ids[row], track_ids[column]
+        continues = np.array([[self._last_match.get(o) == t for t in tracks] for o in objects])
+        scores = (overlap + _CONTINUATION_BONUS * continues) * (overlap >= _MATCH_IOU)
+        for row, column in zip(*linear_sum_assignment(scores, maximize=True), strict=True):
+            if scores[row, column]:
+                object_id, track = object_ids[row], track_ids[column]
                 self.result.matched += 1
-                self.result.switches += self._followed_by.get(thing, track) != track
-                self._followed_by[thing] = track
+                self.result.switches += self._last_match.get(object_id, track) != track
+                self._last_match[object_id] = track
 
 
 class ConsistencyMeter:
-    """Flicker is the share of frames, between a track's first and last, that it is missing from.
-
-    Jitter is the mean second difference of a box's edges over three frames in a row, as a share of
-    the box's size. Steady motion has none.
-    """
+    """Measures flicker and jitter frame by frame. Steady motion has no jitter."""
 
     def __init__(self, identity: IdentityCounter | None = None) -> None:
         self._identity = identity
@@ -107,7 +103,7 @@ def read_tracks(path: Path) -> dict[int, Tracks]:
         if not line.strip():
             continue
         try:
-            frame, thing, box_xyxy = _mot_row(line) if "," in line else _kitti_row(line)
+            frame, object_id, box_xyxy = _mot_row(line) if "," in line else _kitti_row(line)
             if frame < 0 or box_xyxy.shape != (4,) or not np.isfinite(box_xyxy).all():
                 raise ValueError
         except ValueError:
@@ -115,21 +111,25 @@ def read_tracks(path: Path) -> dict[int, Tracks]:
                 f"{path} line {number}: expected a KITTI tracking row (frame, track, class, three "
                 "numbers, box) or a MOTChallenge row (frame from 1, track, x, y, width, height)"
             ) from None
-        if thing in truth[frame]:
-            raise FeddetError(f"{path} line {number}: track {thing} is in that frame twice")
-        if thing >= 0:
-            truth[frame][thing] = box_xyxy
+        if object_id in truth[frame]:
+            raise FeddetError(f"{path} line {number}: track {object_id} is in that frame twice")
+        if object_id >= 0:
+            truth[frame][object_id] = box_xyxy
     return dict(truth)
 
 
 def _kitti_row(line: str) -> tuple[int, int, Floats]:
-    frame, thing, _, _, _, _, *rest = line.split()  # DontCare has the track -1
-    return int(frame), int(thing), np.array(rest[:4], float)
+    frame, object_id, _, _, _, _, *rest = line.split()  # DontCare has the track -1
+    return int(frame), int(object_id), np.array(rest[:4], float)
 
 
 def _mot_row(line: str) -> tuple[int, int, Floats]:
-    frame, thing, x, y, width, height, *rest = map(float, line.split(","))
-    if not (frame.is_integer() and thing.is_integer()):
+    frame, object_id, x, y, width, height, *rest = map(float, line.split(","))
+    if not (frame.is_integer() and object_id.is_integer()):
         raise ValueError
     ignored = rest[:1] == [0]
-    return int(frame) - 1, -1 if ignored else int(thing), np.array([x, y, x + width, y + height])
+    return (
+        int(frame) - 1,
+        -1 if ignored else int(object_id),
+        np.array([x, y, x + width, y + height]),
+    )

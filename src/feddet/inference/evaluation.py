@@ -25,8 +25,15 @@ def evaluate(
 ) -> Score:
     """Score the model of a run's best round, or of `round`, and store the result in the run.
 
-    The images are the `split`, by default `test`, of the run's own data or of `data`. Precision,
-    recall and F1 are stated at the confidence that was chosen on the validation images.
+    Precision, recall and F1 are stated at the confidence that was chosen on the validation images.
+    Images that the run trained on are refused, unless `split` names the training split.
+
+    Args:
+        run: The run directory.
+        data: A data set to score on, in place of the run's own.
+        split: The split to score on. By default `test`, or all of a `data` with at most one split.
+        round: The round whose model is scored. By default the best.
+        device: `auto`, `cpu` or `cuda`.
     """
     return evaluation_of(Path(run), Path(data) if data else None, split, round, device).score
 
@@ -36,24 +43,24 @@ def evaluation_of(
 ) -> Evaluation:
     directory = RunDirectory(run)
     manifest = directory.read_manifest()
-    round_number = chosen_round(directory, round_number)  # once: the run may be under way
-    subject = choose_images(manifest, data, split)
-    for note in subject.notes:
+    round_number = chosen_round(directory, round_number)  # Fixed now: the run may go on.
+    chosen = choose_images(manifest, data, split)
+    for note in chosen.notes:
         _say(f"note: {note}")
 
-    # Seconds of imports, so after the checks.
+    # These take seconds to import, so bad input is refused first.
     from feddet.detectors.device import pick_device, place
     from feddet.detectors.evaluation import score_detector
     from feddet.detectors.stored import load_detector
 
     detector = load_detector(run, round_number)
     place(detector, pick_device(device), manifest.config.train.precision)
-    images = CachedImages(subject.samples, manifest.config.train.image_size)
+    images = CachedImages(chosen.samples, manifest.config.train.image_size)
     confidence = stated_confidence(run, round_number)
     evaluation = Evaluation(
         round=round_number,
         data=printable(str(data.expanduser().resolve()), limit=None) if data else None,
-        split=subject.split,
+        split=chosen.split,
         images=len(images),
         score=score_detector(detector, images, confidence, in_detail=True)[0],
     )

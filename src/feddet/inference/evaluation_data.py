@@ -26,24 +26,24 @@ class EvaluationData:
 
 def choose_images(run: Manifest, data: Path | None, split: str | None) -> EvaluationData:
     if data:
-        plan = _plan_if_at_hand(run, data)
-        subject = _of_other_data(run, data, split)
+        plan = _plan_if_available(run, data)
+        chosen = _of_other_data(run, data, split)
     else:
         plan = plan_again(run.config, run.data_sha256)
-        subject = _of_own_data(run, plan, split or "test")
-    if not any(len(sample.annotations.labels) for sample in subject.samples):
+        chosen = _of_own_data(run, plan, split or "test")
+    if not any(len(sample.annotations.labels) for sample in chosen.samples):
         raise FeddetError(
-            f"none of the {len(subject.samples):,} images has a box of {listed(run.classes)}, so "
+            f"none of the {len(chosen.samples):,} images has a box of {listed(run.classes)}, so "
             "there is nothing to score; choose another --split or --data"
         )
     if not plan:
-        subject.notes.append("the run's own data is not here, so overlap with it is not checked")
+        chosen.notes.append("the run's own data is not here, so overlap with it is not checked")
     elif not (split and _names_training(split, run.config)):
-        _refuse_trained(subject.samples, plan)
-    return subject
+        _refuse_trained(chosen.samples, plan)
+    return chosen
 
 
-def _plan_if_at_hand(run: Manifest, data: Path) -> DataPlan | None:
+def _plan_if_available(run: Manifest, data: Path) -> DataPlan | None:
     """The run's data may be where it was, or be `data` itself, moved."""
     for config in (run.config, run.config.with_data(data)):
         with suppress(FeddetError):
@@ -61,7 +61,7 @@ def _of_own_data(run: Manifest, plan: DataPlan, split: str) -> EvaluationData:
         raise FeddetError("this run has no data on this machine; give a data set with --data")
     planner = _planner(run, datasets)
     found = {s.image: s for d in datasets for s in planner.samples(d, _records(d, split))}
-    # Data that lacks these two splits was given them by the run.
+    # Where the data lacks these two splits, the run made its own.
     shares = plan.shares.values()
     made = {
         "train": [s for share in shares if not share.labels_itself for s in share.train],
@@ -98,13 +98,13 @@ def _of_other_data(run: Manifest, path: Path, split: str | None) -> EvaluationDa
 
 
 def _planner(run: Manifest, datasets: list[Dataset]) -> Planner:
-    """Without the run's privacy, which forbids measuring a pixel range only where it trains."""
+    """Privacy is turned off, since its ban on measuring a pixel range is only for training."""
     config = run.config.model_copy(update={"privacy": PrivacyConfig()})
     return Planner(config, run.classes, datasets)
 
 
 def _records(dataset: Dataset, split: str) -> list[Record]:
-    """Of the split with this name, or else of the one with this role, as `drives_test` has."""
+    """The split with this name, or else with this role: `drives_test` serves for `test`."""
     wanted = canonical(split).casefold()
     names = [name for name in dataset.splits if name.casefold() == wanted]
     names = names or [name for name in dataset.splits if role_of(name) == wanted]
@@ -130,6 +130,6 @@ def _refuse_trained(samples: list[Sample], plan: DataPlan) -> None:
 
 
 def _identity(sample: Sample) -> tuple[str, int, bytes]:
-    """The same for a copy in another folder. Names alone repeat from split to split."""
+    """A key that a copy in another folder shares. Names alone repeat from split to split."""
     corners = sample.annotations.boxes_xyxy.round().tobytes()
     return sample.image.name, sample.image.stat().st_size, corners

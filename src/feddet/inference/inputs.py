@@ -15,16 +15,18 @@ from feddet.data import images
 from feddet.data.images import UnreadableImageError
 from feddet.data.pixel_range import DeepPixels, Extent, PixelRange
 from feddet.data.sources import VIDEO_SUFFIXES, Frame, Source, open_source
-from feddet.data.survey import TO_CHECK, TO_MEASURE, misfit, survey
+from feddet.data.survey import IMAGES_TO_CHECK, IMAGES_TO_MEASURE, measure_extents, range_warning
 from feddet.data.tree import IMAGE_SUFFIXES, Tree
 from feddet.errors import FeddetError
 from feddet.inference.truncation import checked_at_its_end
 
-Still = str | os.PathLike[str] | NDArray[Any] | Image.Image
-_Checked = Path | NDArray[Any] | Image.Image
+ImageInput = str | os.PathLike[str] | NDArray[Any] | Image.Image
+_Validated = Path | NDArray[Any] | Image.Image
 
 
-def open_input(given: Still | Iterable[Still], pixel_range: PixelRange | None = None) -> Source:
+def open_input(
+    given: ImageInput | Iterable[ImageInput], pixel_range: PixelRange | None = None
+) -> Source:
     if not isinstance(given, str | os.PathLike):
         is_batch = isinstance(given, np.ndarray) and given.ndim == 4
         is_one = not is_batch and (hasattr(given, "shape") or not isinstance(given, Iterable))
@@ -61,73 +63,73 @@ def _open_folder(folder: Path, pixel_range: PixelRange | None) -> Source:
     return Source(str(folder), frames(), folder, len(names), problems=problems)
 
 
-def _open_list(given: Sequence[Still], pixel_range: PixelRange | None) -> Source:
+def _open_list(given: Sequence[ImageInput], pixel_range: PixelRange | None) -> Source:
     """An image that cannot be read is an error, so that the results line up with the list."""
     if not given:
         raise FeddetError("the list of images is empty")
-    stills = [_checked(still, index) for index, still in enumerate(given)]
-    paths = [still for still in stills if isinstance(still, Path)]
+    inputs = [_validated(image, index) for index, image in enumerate(given)]
+    paths = [image for image in inputs if isinstance(image, Path)]
     # Relative to this, a name is safe to use in the output folder.
     common = os.path.commonpath([path.parent for path in paths]) if paths else ""
     problems: list[str] = []
-    pixel_range = _range_for(stills, pixel_range, problems)
+    pixel_range = _range_for(inputs, pixel_range, problems)
 
     def frame(index: int) -> Frame:
-        still = stills[index]
-        name = still.relative_to(common).as_posix() if isinstance(still, Path) else None
-        return Frame(index, name, images.as_8_bits(_read(still), pixel_range))
+        image = inputs[index]
+        name = image.relative_to(common).as_posix() if isinstance(image, Path) else None
+        return Frame(index, name, images.as_8_bits(_read(image), pixel_range))
 
     first = frame(0)  # now, so that nothing is written for a lone image that is damaged
-    frames = (frame(index) if index else first for index in range(len(stills)))
-    name = f"{len(stills):,} images" if stills[1:] else str(given[0]) if paths else "1 image"
-    return Source(name, frames, length=len(stills), problems=problems)
+    frames = (frame(index) if index else first for index in range(len(inputs)))
+    name = f"{len(inputs):,} images" if inputs[1:] else str(given[0]) if paths else "1 image"
+    return Source(name, frames, length=len(inputs), problems=problems)
 
 
-def _checked(still: object, index: int) -> _Checked:
-    if isinstance(still, str | os.PathLike):
-        path = Path(os.path.abspath(still))  # noqa: PTH100, as Path's would keep each ".."
+def _validated(image: object, index: int) -> _Validated:
+    if isinstance(image, str | os.PathLike):
+        path = Path(os.path.abspath(image))  # noqa: PTH100, as Path's would keep each ".."
         if path.is_dir() or path.suffix.lower() in VIDEO_SUFFIXES:
             raise FeddetError(
-                f"{still}: a list holds only images; give a folder or video by itself"
+                f"{image}: a list holds only images; give a folder or video by itself"
             )
         images.read_header(path)
         return path
-    if isinstance(still, Image.Image) and all(still.size):
-        return still
-    what = f"a {type(still).__name__}"
-    if isinstance(still, np.ndarray):
-        has_pixels = still.ndim == 2 or (still.ndim == 3 and still.shape[2] in (1, 3, 4))
-        if has_pixels and still.size and still.dtype.kind in "uif":
-            return still
-        what = f"an array of {still.dtype} with the shape {still.shape}"
+    if isinstance(image, Image.Image) and all(image.size):
+        return image
+    what = f"a {type(image).__name__}"
+    if isinstance(image, np.ndarray):
+        has_pixels = image.ndim == 2 or (image.ndim == 3 and image.shape[2] in (1, 3, 4))
+        if has_pixels and image.size and image.dtype.kind in "uif":
+            return image
+        what = f"an array of {image.dtype} with the shape {image.shape}"
     raise FeddetError(
         f"image {index} is {what}; give a path, a PIL image, or a NumPy array of numbers that is "
         "(height, width, 3) RGB or (height, width) grey"
     )
 
 
-def _read(still: _Checked) -> Pixels | DeepPixels:
-    if isinstance(still, Path):
-        return images.read_pixels(still)
-    return images.from_array(still) if isinstance(still, np.ndarray) else images.from_pillow(still)
+def _read(image: _Validated) -> Pixels | DeepPixels:
+    if isinstance(image, Path):
+        return images.read_pixels(image)
+    return images.from_array(image) if isinstance(image, np.ndarray) else images.from_pillow(image)
 
 
-def _is_deep_in_memory(still: _Checked) -> bool:
-    if isinstance(still, np.ndarray):
-        return still.dtype != np.uint8
-    return isinstance(still, Image.Image) and still.mode.startswith(("I", "F"))
+def _is_deep_in_memory(image: _Validated) -> bool:
+    if isinstance(image, np.ndarray):
+        return image.dtype != np.uint8
+    return isinstance(image, Image.Image) and image.mode.startswith(("I", "F"))
 
 
 def _range_for(
-    stills: Sequence[_Checked], given: PixelRange | None, problems: list[str]
+    inputs: Sequence[_Validated], given: PixelRange | None, problems: list[str]
 ) -> PixelRange | None:
-    count = TO_CHECK if given else TO_MEASURE
-    in_files = survey((still for still in stills if isinstance(still, Path)), count)
-    in_memory = [*filter(_is_deep_in_memory, stills)]
+    count = IMAGES_TO_CHECK if given else IMAGES_TO_MEASURE
+    in_files = measure_extents((image for image in inputs if isinstance(image, Path)), count)
+    in_memory = [*filter(_is_deep_in_memory, inputs)]
     spread = in_memory[:: 1 + len(in_memory) // count]
-    extents = in_files + [Extent.of(np.asarray(_read(still), np.float32)) for still in spread]
+    extents = in_files + [Extent.of(np.asarray(_read(image), np.float32)) for image in spread]
     if given or not extents:
-        problems.extend(filter(None, [given and misfit(given, extents)]))
+        problems.extend(filter(None, [given and range_warning(given, extents)]))
         return given
     measured = PixelRange.covering(extents)
     low, high = min(extent.low for extent in extents), max(extent.high for extent in extents)

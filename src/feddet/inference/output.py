@@ -29,7 +29,7 @@ def check_folder(folder: Path, source: Source) -> None:
 
 class Output:
     def __init__(self, folder: Path, fps: float | None, *, draw: bool) -> None:
-        """With `fps`, the annotated frames make one video."""
+        """With `fps`, the annotated frames make one video, and otherwise an image each."""
         self._folder, self._fps, self._draw = folder, fps, draw
         self._video: VideoWriter | None = None
 

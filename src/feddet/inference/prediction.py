@@ -21,10 +21,10 @@ from feddet.detectors.interface import Detector
 from feddet.detectors.stored import load_detector
 from feddet.errors import FeddetError
 from feddet.inference.consistency import ConsistencyMeter, IdentityCounter, read_tracks
-from feddet.inference.inputs import Still, open_input
+from feddet.inference.inputs import ImageInput, open_input
 from feddet.inference.output import Output, check_folder
-from feddet.inference.reader import Reader
-from feddet.inference.results import Found, FrameResult, Prediction, Speed
+from feddet.inference.prefetch import Prefetcher
+from feddet.inference.results import Detection, FrameResult, Prediction, Speed
 from feddet.runs.results import stated_confidence
 
 
@@ -54,7 +54,7 @@ class Predictor:
             self.meter.add(frame.index, {t: found.boxes_xyxy[row] for row, t in tracks.items()})
         rows = zip(found.labels, found.confidences, found.boxes_xyxy.round(2).tolist(), strict=True)
         objects = [
-            Found(
+            Detection(
                 name=architecture.classes[label],
                 label=label,
                 confidence=round(float(confidence), 4),
@@ -75,7 +75,7 @@ class Predictor:
 
 def predict(
     run: Path | str,
-    source: Still | Iterable[Still],
+    source: ImageInput | Iterable[ImageInput],
     out: Path | str | None = None,
     *,
     round: int | None = None,
@@ -91,11 +91,26 @@ def predict(
 ) -> Prediction:
     """Find objects with the model of a run's best round, or of `round`.
 
-    `source` is a path or URL, an RGB or grey array, a PIL image, or a list of images of any of
-    those kinds. `pixel_range` replaces the run's, for images of more than 8 bits.
+    Ctrl-C ends a camera or a live stream, and the result is still returned.
 
-    Nothing is written without `out`, a new folder. `labels` holds the true tracks, and implies
-    `track`. Ctrl-C ends a live source, and the result is still returned.
+    Args:
+        run: The run directory.
+        source: The path of an image, a folder or a video; a stream's URL; a camera's number as
+            text; an RGB or grey array; a PIL image; or a list of images of any of those kinds.
+        out: A new or empty folder for `detections.jsonl` and the annotated images or video.
+            Without it, nothing is written.
+        round: The round whose model is used. By default the best.
+        confidence: The lowest that is kept. By default the one chosen on the validation images.
+        pixel_range: The values that are black and white in images of more than 8 bits. By default
+            the run's.
+        track: Follow objects from frame to frame, and measure how steady the tracks are.
+        labels: The true tracks, as a KITTI tracking or MOTChallenge file. Implies `track`.
+        draw: Write the annotated images or video to `out`.
+        max_frames: Stop after this many frames.
+        device: `auto`, `cpu` or `cuda`.
+        precision: `float32`, `bfloat16`, `float16` or `auto`.
+        on_frame: Called with each frame's result, and with the source, whose `length` is its
+            number of frames if that is known.
     """
     if confidence is not None and not 0 <= confidence <= 1:
         raise FeddetError(f"the confidence must be from 0 to 1, not {confidence}")
@@ -107,7 +122,7 @@ def predict(
         confidence = stated_confidence(Path(run), round)
     meter = ConsistencyMeter(identity) if track or identity else None
     predictor = Predictor(detector, confidence, meter)
-    # Last, or a stream would pile up while the model loads.
+    # The source is opened last, or a stream's frames would pile up while the model loads.
     opened = open_input(source, given or recorded_range(Path(run)))
     folder = None if out is None else Path(out)
     return process(predictor, opened, folder, draw=draw, max_frames=max_frames, on_frame=on_frame)
@@ -130,8 +145,8 @@ def process(
             if out:
                 check_folder(out, source)
             output = stack.enter_context(Output(out, source.fps, draw=draw)) if out else None
-            reader = stack.enter_context(Reader(source))
-            for frame, arrived in islice(reader, max_frames):
+            prefetcher = stack.enter_context(Prefetcher(source))
+            for frame, arrived in islice(prefetcher, max_frames):
                 result = predictor(frame)
                 latencies_s.append(time.perf_counter() - arrived)
                 counts.update(found.name for found in result.objects)
@@ -155,7 +170,7 @@ def process(
         out=out,
         confidence=predictor.confidence,
         frame_count=len(latencies_s),
-        dropped_frames=reader.dropped,
+        dropped_frames=prefetcher.dropped,
         counts=counts,
         speed=Speed(
             frames_per_s=len(latencies_s) / seconds, latency_median_ms=median, latency_p95_ms=p95

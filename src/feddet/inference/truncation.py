@@ -28,7 +28,7 @@ def checked_at_its_end(video: Source, address: str) -> Source:
             for count, frame in enumerate(video.frames, 1):  # noqa: B007
                 yield frame
         is_short = count < (video.length or 0)
-        # A URL is fetched again only if there is a doubt.
+        # The check reads the video again, so a URL gets it only if frames seem to be missing.
         where = str(video.path.absolute()) if video.path else address
         if (video.path or is_short) and _ends_early(where, count):
             declared = f"of the {video.length} frames that it declares" if is_short else "frames"

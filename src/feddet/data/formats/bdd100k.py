@@ -50,7 +50,7 @@ class _Frame:
 @dataclass(slots=True)
 class _Document:
     frames: Many[_Frame]
-    name: Name | None = None  # of the image, in a file for one
+    name: Name | None = None  # the image's, in a file that labels only one
 
 
 def label_files(tree: Tree, images: ImageIndex) -> list[str]:
@@ -69,7 +69,7 @@ def read(tree: Tree, images: ImageIndex, files: list[str]) -> Labels:
                 image = _find(images, file, frame.name or document.name or stem_of(file), frame)
                 entries.append(Entry(file, image, _boxes(frame), group=frame.video or None))
             # A file that is named after its image, such as test.json, does not name a split.
-            labels.add(entries, None if images.namesakes(file) else split_of_file(file))
+            labels.add(entries, None if images.same_name(file) else split_of_file(file))
     return labels
 
 

@@ -76,7 +76,7 @@ def _entries(tree: Tree, images: ImageIndex, file: str, name_of: _ClassName) -> 
                     entries[path].boxes.append(box)
         except MalformedError as error:
             faults.add(error, line)
-    # People download a few thousand of Open Images' two million, so the others cost no entry.
+    # People download a few thousand of Open Images' two million, so the rest get one warning.
     missing = [written for written, path in paths.items() if not path]
     if missing and not entries:
         return [Entry(file, missing[0], [])]

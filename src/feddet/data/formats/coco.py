@@ -75,7 +75,7 @@ def is_coco(tree: Tree, file: str) -> bool:
         content = tree.bytes(file, limits.INDEX_BYTES)
     except MalformedError:
         return True  # so that reading it reports why
-    is_list = content[:64].lstrip().startswith(b"[")  # Label Studio's tasks may use these words.
+    is_list = content[:64].lstrip().startswith(b"[")  # as Label Studio's tasks are, not COCO
     marks = b'"images"' in content and (b'"file_name"' in content or b'"bbox"' in content)
     return marks and not is_list
 

@@ -38,7 +38,7 @@ def read(tree: Tree, images: ImageIndex, files: list[str]) -> Labels:
         with tree.problems.reading(file):
             root, lines = parse_xml(tree.bytes(file, limits.INDEX_BYTES))
             export = _Export(tree, images, file, root, lines, Faults(tree, file))
-            for subset, entry in (*export.stills(), *export.frames(numbered)):
+            for subset, entry in (*export.image_entries(), *export.frame_entries(numbered)):
                 split = canonical(subset) if role_of(subset) else split_of_file(file)
                 labels.add([entry], split)
             labels.classes += _classes(root)
@@ -54,32 +54,32 @@ class _Export:
     lines: dict[Element, int]
     faults: Faults
 
-    def stills(self) -> Iterator[tuple[str, Entry]]:
-        """Each image's subset and labels."""
-        whole = text_at(self.root, "meta/*/subset")
+    def image_entries(self) -> Iterator[tuple[str, Entry]]:
+        """The subset and the labels of each <image>."""
+        default_subset = text_at(self.root, "meta/*/subset")
         for image in self.root.findall("image"):
             path = None
             with self.faults.caught(self.lines[image]):
-                [name], subset = _values(image, "name"), image.get("subset", whole)
+                [name], subset = _values(image, "name"), image.get("subset", default_subset)
                 size = declared_size(image.get("width", ""), image.get("height", ""))
                 path = self._find(subset, name)
             if path:
                 boxes = self._boxes([(shape, shape) for shape in image])
                 yield subset, Entry(self.file, path, boxes, size)
 
-    def frames(self, numbered: dict[str, dict[str, int]]) -> Iterator[tuple[str, Entry]]:
+    def frame_entries(self, numbered: dict[str, dict[str, int]]) -> Iterator[tuple[str, Entry]]:
         """CVAT writes a track's shape on every frame, so there is nothing to interpolate.
 
         `numbered` has each folder's images that are named as frames, with their numbers.
         """
-        whole = text_at(self.root, "meta/*/subset")
+        default_subset = text_at(self.root, "meta/*/subset")
         frames: dict[tuple[str, int], list[tuple[Element, Element]]] = defaultdict(list)
         for track in self.root.findall("track"):
             for shape in track.iterfind("*[@frame]"):
                 with self.faults.caught(self.lines[shape]):
                     frame = whole_number(shape.get("frame", ""), "a track's frame")
                     if shape.get("outside") != "1":
-                        frames[track.get("subset", whole), frame].append((track, shape))
+                        frames[track.get("subset", default_subset), frame].append((track, shape))
         subsets, labelled, sizes = {}, set(), self._video_sizes()
         for (subset, frame), drawn in frames.items():
             labelled.add(path := self._find(subset, f"frame_{frame:06}"))
@@ -95,7 +95,7 @@ class _Export:
                     yield subset, Entry(self.file, path, [], group=folder or ".")
 
     def _video_sizes(self) -> dict[str | None, tuple[float, float] | None]:
-        """By task id, and under None for a track that names no task."""
+        """Each video's size by task id, and under None for a track that names no task."""
         sizes: dict[str | None, tuple[float, float] | None] = {}
         for holder in self.root.iterfind("meta//original_size/.."):
             width, height = (text_at(holder, f"original_size/{s}") for s in ("width", "height"))
@@ -108,7 +108,7 @@ class _Export:
         return self.images.find(f"{subset}/{name}" if within else name, self.file) or name
 
     def _boxes(self, drawn: list[tuple[Element, Element]]) -> list[Box]:
-        """`drawn` has each shape after the element that holds its label: itself, or its track."""
+        """`drawn` has pairs of a label's holder (a track, or the shape itself) and a shape."""
         parts = []
         for owner, shape in drawn:
             with self.faults.caught(line := self.lines[shape]):
@@ -124,7 +124,7 @@ class _Export:
 
 
 def _corners(shape: Element) -> shapes.Corners | None:
-    """None for what is no shape, such as an image's tag."""
+    """None for an element that is not a shape, such as an image's tag."""
     [degrees] = numbers([shape.get("rotation") or "0"])
     match shape.tag:
         case "box":

@@ -29,14 +29,14 @@ _adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
 def json_files_with(tree: Tree, images: ImageIndex, mark: re.Pattern[bytes]) -> list[str]:
     """The JSON files that hold `mark`.
 
-    Files that are named after images go by the first few in their folder. That is quick, and a
-    damaged one among them is then reported, not passed over.
+    Files that are named after images are judged by the first few in their folder. That is quick,
+    and a damaged one among them is then reported, not passed over.
     """
 
     def is_marked(file: str) -> bool:
         return bool(mark.search(tree.start_of(file, limits.LABEL_BYTES)))
 
-    by_is_sidecar = grouped(tree.files(".json"), lambda file: bool(images.namesakes(file)))
+    by_is_sidecar = grouped(tree.files(".json"), lambda file: bool(images.same_name(file)))
     found = list(filter(is_marked, by_is_sidecar[False]))
     for files in grouped(by_is_sidecar[True], dirname).values():
         found += files if any(map(is_marked, files[: limits.FILES_TO_SNIFF])) else []

@@ -19,7 +19,7 @@ _ROWS_TO_BE_SURE = 20  # One polygon in about twenty has the geometry of a box w
 def guess_keypoints(rows: list[Row]) -> tuple[bool, bool]:
     """Whether the rows hold keypoints, and whether that is beyond reasonable doubt."""
     unsure = False
-    for values in (3, 2):  # of a point: x, y, and perhaps its visibility
+    for values in (3, 2):  # numbers for each point: x, y, and perhaps its visibility
         if not rows or any((len(row) - 4) % values for row in rows):
             continue
         # Visibility is 0, 1 or 2, and no polygon has a coordinate of 2.
@@ -37,7 +37,7 @@ def guess_keypoints(rows: list[Row]) -> tuple[bool, bool]:
 
 
 def _points(row: Row, values: int) -> list[Point]:
-    """A point that is not seen is written as 0, 0."""
+    """The keypoints, without those that are not visible, which are written as 0, 0."""
     points = zip(row[4::values], row[5::values], strict=True)
     return [point for point in points if max(point) > 0]
 
@@ -68,7 +68,7 @@ def _is_no_outline(row: Row, points: list[Point]) -> bool:
 
 
 def _is_parallelogram(row: Row) -> bool:
-    """As an oriented box is, whatever the image's proportions."""
+    """An oriented box is a parallelogram in fractions, whatever the image's proportions."""
     return len(row) == 8 and all(
         abs(row[axis] + row[axis + 4] - row[axis + 2] - row[axis + 6]) < 0.01 for axis in (0, 1)
     )

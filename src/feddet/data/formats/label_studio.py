@@ -106,7 +106,7 @@ def read(tree: Tree, images: ImageIndex, files: list[str]) -> Labels:
 
 def _entries(tree: Tree, uploads: Uploads, file: str) -> list[Entry]:
     parsed = read_json(tree, file)
-    tasks = list(map(_in_full, parsed if isinstance(parsed, list) else [parsed]))
+    tasks = list(map(_expanded, parsed if isinstance(parsed, list) else [parsed]))
     document = validated({"tasks": tasks}, _Document, "Label Studio's labels")
     faults = Faults(tree, file)
     # JSON-MIN repeats a task for each of its annotations.
@@ -127,8 +127,8 @@ def _entries(tree: Tree, uploads: Uploads, file: str) -> list[Entry]:
     return entries
 
 
-def _in_full(task: object) -> object:
-    """JSON-MIN puts a task's data and each tool's regions side by side."""
+def _expanded(task: object) -> object:
+    """A task in the full format. JSON-MIN puts its data and each tool's regions side by side."""
     if not isinstance(task, dict) or "data" in task:
         return task
     results = [
@@ -179,7 +179,7 @@ def _boxes(tree: Tree, file: str, address: str, annotation: _Annotation) -> list
 
 
 def _corners(result: _Result) -> shapes.Corners | None:
-    """In fractions. A turn is rigid in pixels, so it needs the image's proportions."""
+    """The box in fractions. A rotation is in pixels, so it needs the image's proportions."""
     value = result.value
     if value.rotation and not (result.original_width and result.original_height):
         raise MalformedError("a rotated region needs original_width and original_height")
@@ -203,7 +203,7 @@ def _corners(result: _Result) -> shapes.Corners | None:
 
 
 def _path_in(address: str) -> str:
-    """Of an upload, a URL, or a local file's `/data/local-files/?d=PATH`."""
+    """The file's path, from an upload's address, a URL, or `/data/local-files/?d=PATH`."""
     path, _, query = address.partition("?")
     return unquote(query[2:] if query.startswith("d=") else path).replace("\\", "/")
 

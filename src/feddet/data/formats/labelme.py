@@ -10,7 +10,7 @@ from pydantic import Field, FiniteFloat
 from feddet.data.dataset import DONT_CARE, Box, Entry, Labels
 from feddet.data.formats import shapes
 from feddet.data.formats.documents import Many, Name, Text, json_files_with, read_json, validated
-from feddet.data.formats.sidecars import OwnImages, declared_size
+from feddet.data.formats.sidecars import SidecarImages, declared_size
 from feddet.data.matching import ImageIndex
 from feddet.data.problems import MalformedError
 from feddet.data.tree import Tree
@@ -40,7 +40,7 @@ def label_files(tree: Tree, images: ImageIndex) -> list[str]:
 
 
 def read(tree: Tree, images: ImageIndex, files: list[str]) -> Labels:
-    labels, own = Labels(), OwnImages(images, files)
+    labels, own = Labels(), SidecarImages(images, files)
     for file in files:
         with tree.problems.reading(file):
             document = validated(read_json(tree, file), _Document, "LabelMe's labels")

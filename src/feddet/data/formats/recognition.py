@@ -33,8 +33,8 @@ class Format(Protocol):
 
 Found = dict[str, list[str]]  # label files, by format
 
-# What people convert their labels to, for training. KITTI comes before YOLO, which takes any text
-# files that have images.
+# The formats that people convert labels to, for training. KITTI comes before YOLO, which accepts
+# any text files that have images.
 _CONVERTED: dict[str, Format] = {
     "coco": coco,
     "gtsrb": gtsrb,
@@ -42,7 +42,7 @@ _CONVERTED: dict[str, Format] = {
     "kitti": kitti,
     "yolo": yolo,
 }
-# What they convert from, and often leave in the same folder.
+# The formats that they convert from, whose files they often leave in the same folder.
 _ORIGINAL: dict[str, Format] = {
     "cvat": cvat,
     "label-studio": label_studio,
@@ -52,7 +52,7 @@ _ORIGINAL: dict[str, Format] = {
 }
 FORMATS = _CONVERTED | _ORIGINAL
 _INDEXES = ("coco", "gtsrb")  # One of their files labels many images.
-_READ = (
+_SUPPORTED = (
     "YOLO, COCO JSON, Pascal VOC, KITTI, GTSRB, CVAT XML, Label Studio JSON, LabelMe, BDD100K, or "
     "a CSV with the columns filename, class, xmin, ymin, xmax and ymax"
 )
@@ -63,14 +63,14 @@ def read_labels(tree: Tree) -> tuple[str, Labels]:
     images = ImageIndex(tree.images)
     others = unread.text_files(tree)
     tree.forget({file for files in others.values() for file in files})
-    found = _of_chosen(tree, images, tree.chosen) if tree.chosen else _label_files(tree, images)
+    found = _named_by_user(tree, images, tree.chosen) if tree.chosen else _label_files(tree, images)
     if not found:
         _refuse(tree, others)
     converted = [name for name in found if name in _CONVERTED]
     # One stray XML file does not make a VOC data set.
     converted.sort(key=lambda name: (name in _INDEXES, len(found[name])), reverse=True)
-    rivals = converted[:1] + [name for name in found if name in _ORIGINAL]
-    best, labels = _fullest(tree, images, {name: found[name] for name in rivals})
+    candidates = converted[:1] + [name for name in found if name in _ORIGINAL]
+    best, labels = _most_complete(tree, images, {name: found[name] for name in candidates})
     for name, files in (found | others).items():
         if name != best:
             kind = f"not used: {len(files):,} files of {name} labels in a {best} data set"
@@ -78,7 +78,7 @@ def read_labels(tree: Tree) -> tuple[str, Labels]:
     return best, labels
 
 
-def _of_chosen(tree: Tree, images: ImageIndex, chosen: str) -> Found:
+def _named_by_user(tree: Tree, images: ImageIndex, chosen: str) -> Found:
     if suffix_of(chosen) in YAML_SUFFIXES:
         return {"yolo": files} if (files := yolo.label_files(tree, images)) else {}
     for name, reader in (_ORIGINAL | {"gtsrb": gtsrb}).items():
@@ -93,6 +93,7 @@ def _label_files(tree: Tree, images: ImageIndex) -> Found:
         if (name != "yolo" or "kitti" not in found) and (files := reader.label_files(tree, images)):
             found[name] = files
     most = max(map(len, found.values()), default=0)
+    # A full conversion would be preferred in any case, so the search for originals is skipped.
     if found.keys() & _INDEXES or most > max(limits.FILES_TO_SNIFF, len(tree.images) / 2):
         return found
     original = {name: reader.label_files(tree, images) for name, reader in _ORIGINAL.items()}
@@ -101,11 +102,11 @@ def _label_files(tree: Tree, images: ImageIndex) -> Found:
     return {name: files for name, files in (found | original).items() if files}
 
 
-def _fullest(tree: Tree, images: ImageIndex, rivals: Found) -> tuple[str, Labels]:
-    """The format with boxes on the most images. A conversion is preferred, down to half as many."""
+def _most_complete(tree: Tree, images: ImageIndex, candidates: Found) -> tuple[str, Labels]:
+    """The format with boxes on the most images, where a converted format's images count double."""
     before, on_disk = tree.problems, set(tree.images)
     read = []
-    for name, files in rivals.items():
+    for name, files in candidates.items():
         tree.problems = Problems(before)
         labels = FORMATS[name].read(tree, images, files)
         labelled = {entry.image for entry in labels.entries if entry.boxes}
@@ -123,10 +124,10 @@ def _refuse(tree: Tree, others: Found) -> NoReturn:
                 f"{tree.root / files[0]}: these are {name} labels. feddet does not read DOTA, "
                 "VisDrone or VIA; export or convert them to COCO JSON or YOLO"
             )
-    strangers = tree.files(".json", ".xml", ".csv", ".txt")
+    unknown = tree.files(".json", ".xml", ".csv", ".txt")
     raise FeddetError(
         f"{tree.root}: found {len(tree.images):,} images and no labels that feddet reads"
-        f"{f' (not recognized: {listed(strangers, 3)})' if strangers else ''}; export them as "
-        f"{_READ}, in UTF-8. A site that has none can label itself (self_labelling.clients, or "
-        "`feddet join --unlabelled`)"
+        f"{f' (not recognized: {listed(unknown, 3)})' if unknown else ''}; export them as "
+        f"{_SUPPORTED}, in UTF-8. A site that has none can label itself (self_labelling.clients, "
+        "or `feddet join --unlabelled`)"
     )

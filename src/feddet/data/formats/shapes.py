@@ -19,7 +19,7 @@ def centred(x: float, y: float, width: float, height: float) -> Corners:
 
 
 def rotated(corners: Corners, degrees: float, pivot: tuple[float, float] | None = None) -> Corners:
-    """Around a rectangle that is turned about `pivot`, or else about its centre."""
+    """The box around a rectangle that is turned about `pivot`, or else about its centre."""
     if not degrees % 360:
         return corners
     left, top, right, bottom = corners

@@ -1,4 +1,4 @@
-"""What the formats with one label file for each image share."""
+"""What the readers share: parsing numbers, and pairing each image with its own label file."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -37,7 +37,7 @@ class Faults:
             self.add(MalformedError(f"{where}: {error}") if where else error, line)
 
 
-class OwnImages:
+class SidecarImages:
     """Pairs label files with their images, where each file also writes its image's name."""
 
     def __init__(self, images: ImageIndex, files: list[str]) -> None:
@@ -45,17 +45,17 @@ class OwnImages:
         self._mirrors = {dirname(file) for file in files if images.beside(file)}
 
     def of(self, file: str, written: str) -> str:
-        """People rename an image and its labels together, and the written name goes stale."""
+        """The file's own name outranks `written`, which goes stale when people rename both."""
         name, path, images = splitext(file)[0], f"{dirname(file)}/{written}", self._images
         if dirname(file) in self._mirrors:
             found = images.beside(file) or images.at(path)
         else:
-            found = images.namesakes(file) or images.like(path)
+            found = images.same_name(file) or images.like(path)
         return nearest(found, written or name, file) or name
 
 
 def text_labels(tree: Tree, images: ImageIndex) -> list[str]:
-    """The .txt files in folders of labels: those so named, or where a file has an image."""
+    """The .txt files in each folder that is named for labels, or where one has an image."""
     files = [
         file
         for file in tree.files(".txt")
@@ -67,7 +67,7 @@ def text_labels(tree: Tree, images: ImageIndex) -> list[str]:
         for folder in set(map(dirname, files))
         if any(map(LABEL_FOLDERS.fullmatch, parts_of(folder)))
     }
-    folders = named or {dirname(file) for file in files if images.namesakes(file)}
+    folders = named or {dirname(file) for file in files if images.same_name(file)}
     # KITTI's calib/ is neither named for labels nor beside its images.
     folders |= {dirname(file) for file in files if images.beside(file)}
     return [file for file in files if dirname(file) in folders or not (folders or tree.images)]
@@ -76,13 +76,13 @@ def text_labels(tree: Tree, images: ImageIndex) -> list[str]:
 def paired(tree: Tree, images: ImageIndex, files: list[str]) -> Iterator[tuple[str, str]]:
     """Each label file and its image. With no images at all, the labels can still be counted."""
     beside = {file: images.beside(file) for file in files}
-    # Where a folder mirrors a folder of images, a namesake in another one is a different image.
+    # Where a folder mirrors a folder of images, the same name in another is a different image.
     mirrors = {dirname(file) for file, found in beside.items() if found}
     taken = {image for found in beside.values() for image in found}
     for file, found in beside.items():
         name = splitext(file)[0]
         if dirname(file) not in mirrors:
-            found = [image for image in images.namesakes(file) if image not in taken]
+            found = [image for image in images.same_name(file) if image not in taken]
         image = None
         with tree.problems.reading(file):
             if not (image := nearest(found, name, file) if tree.images else name):
@@ -103,7 +103,7 @@ def read_rows(tree: Tree, file: str, parse: Callable[[list[str], int], Box]) -> 
             except MalformedError as error:
                 faults.add(error, number)
             if len(boxes) > limits.BOXES_PER_IMAGE:
-                break  # refused with the image
+                break  # The limit is reported when the image's boxes are checked.
     return boxes
 
 

@@ -27,7 +27,7 @@ class Table:
     numeric: tuple[str, ...]  # the columns that may have decimal commas
 
     def columns(self, tree: Tree, file: str) -> set[str]:
-        """Those of the file's header; none if it is another kind of table."""
+        """The columns in the file's header, or none if it is another kind of table."""
         start = tree.start_of(file, _HEADER_BYTES).decode("utf-8", "replace")
         return set(next(filter(None, map(self._header, start.splitlines())), ()))
 

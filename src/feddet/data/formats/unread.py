@@ -16,7 +16,7 @@ _FILES_TO_SNIFF = 3
 
 
 def text_files(tree: Tree) -> dict[str, list[str]]:
-    """By format. A folder goes by its first few files."""
+    """The text files in each such format. A folder is judged by its first few files."""
     found: dict[str, list[str]] = defaultdict(list)
     for files in grouped(tree.files(".txt"), dirname).values():
         starts = [tree.start_of(file, 256).lstrip() for file in files[:_FILES_TO_SNIFF]]

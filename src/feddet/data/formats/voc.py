@@ -1,4 +1,4 @@
-"""Pascal VOC: an XML file for each image. roLabelImg and LabelMe's web tool write its like."""
+"""Pascal VOC: an XML file for each image. roLabelImg and LabelMe's web tool write variants."""
 
 import math
 import re
@@ -11,7 +11,7 @@ from feddet.data import limits
 from feddet.data.dataset import Box, Entry, Labels
 from feddet.data.formats import shapes
 from feddet.data.formats.documents import parse_xml, text_at
-from feddet.data.formats.sidecars import OwnImages, declared_size, numbers
+from feddet.data.formats.sidecars import SidecarImages, declared_size, numbers
 from feddet.data.matching import LABEL_FOLDERS, ImageIndex, parts_of
 from feddet.data.problems import MalformedError
 from feddet.data.tree import Tree
@@ -26,13 +26,13 @@ def label_files(tree: Tree, images: ImageIndex) -> list[str]:
     folders = {
         dirname(file)
         for file in files
-        if images.namesakes(file) or any(map(LABEL_FOLDERS.fullmatch, parts_of(dirname(file))))
+        if images.same_name(file) or any(map(LABEL_FOLDERS.fullmatch, parts_of(dirname(file))))
     }
     return [file for file in files if dirname(file) in folders or not folders]
 
 
 def read(tree: Tree, images: ImageIndex, files: list[str]) -> Labels:
-    labels, own = Labels(), OwnImages(images, files)
+    labels, own = Labels(), SidecarImages(images, files)
     for file in files:
         with tree.problems.reading(file):
             root, lines = parse_xml(tree.bytes(file, limits.LABEL_BYTES))

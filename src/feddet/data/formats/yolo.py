@@ -24,7 +24,7 @@ from feddet.data.tree import Tree, suffix_of
 
 # Past this, a coordinate is not a box slightly outside the frame but one in other units.
 _LARGEST_FRACTION = 1.5
-_DEEPEST = 16  # folders of a written path
+_DEEPEST = 16  # folders at the end of a path in a data.yaml that are compared
 _ROWS_TO_SNIFF = 500
 _EMPTY_FOLDER = re.compile(r"background|negative|empty|\bbg\b")
 _DERIVED_FOLDER = re.compile(
@@ -52,7 +52,7 @@ def read(tree: Tree, images: ImageIndex, files: list[str]) -> Labels:
     by_names = grouped(pairs, lambda pair: by_label_folder[dirname(pair[0])])
     entries = []
     for names, members in by_names.items():
-        # Only a row that is longer than a box asks, so most data sets never pay for the answer.
+        # This is worked out at the first row that is longer than a box, so in most data sets never.
         has_keypoints = cache(partial(_has_keypoints, tree, names, [file for file, _ in members]))
         parse = partial(_parse, names, has_keypoints)
         entries += [Entry(f, image, read_rows(tree, f, parse), FRACTIONS) for f, image in members]
@@ -146,11 +146,11 @@ def _split_place(folder: str) -> tuple[Key, Key]:
 
 
 def _splits(tree: Tree, images: ImageIndex, every: Iterable[Names]) -> dict[str, set[str]]:
-    """From the folders and lists that each data.yaml names."""
+    """The splits' images, from the folders and lists that each data.yaml names."""
     files = sorted((_plain(parts_of(file)), file) for file in tree.images + tree.files(".txt"))
     splits: dict[str, set[str]] = defaultdict(set)
     for names in every if tree.images else ():
-        if names.file.startswith("../"):  # of a larger data set
+        if names.file.startswith("../"):  # It describes a larger data set.
             continue
         folder = "" if names.file == tree.chosen else dirname(names.file)
         for split, written in ((s, path) for s, paths in names.splits.items() for path in paths):
@@ -164,7 +164,7 @@ def _splits(tree: Tree, images: ImageIndex, every: Iterable[Names]) -> dict[str,
 
 
 def _files_at(files: list[tuple[str, str]], folder: str, written: str) -> list[str]:
-    """The files at or under a path that may be another machine's, so only its end is true."""
+    """The files at or under `written`. It may be from another machine, so its end is matched."""
     parts = parts_of(written)[-_DEEPEST:]
     for start in range(len(parts) or 1):
         prefix = _plain(parts_of(folder) + parts[start:])

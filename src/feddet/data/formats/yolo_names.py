@@ -23,11 +23,11 @@ class Names:
     file: str
     by_id: dict[int, str] | None  # None where the file is at fault, which has been reported
     splits: dict[str, list[str]] = field(default_factory=dict)  # folders and lists, as written
-    keypoints: bool = False  # follow each box, where they could be taken for a polygon
+    keypoints: bool = False  # whether `kpt_shape` says that keypoints follow each box
 
 
 def find_names(tree: Tree) -> dict[str, Names]:
-    """By folder. Each site in a tree may number its classes in its own way."""
+    """The class names in each folder. Each site's folder may number its classes in its own way."""
     files = [
         *tree.files(*YAML_SUFFIXES),
         *(file for file in tree.files(".txt") if basename(file).casefold() == "classes.txt"),

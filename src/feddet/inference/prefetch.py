@@ -1,4 +1,4 @@
-"""Decodes frames in a thread of its own, while the model works on the last."""
+"""Decodes frames in a thread of its own, while the model works on the previous frame."""
 
 import threading
 import time
@@ -10,7 +10,7 @@ from typing import Self
 from feddet.data.sources import Frame, Source
 
 
-class Reader:
+class Prefetcher:
     """A file waits for the model. A live source does not, so the model gets its newest frame."""
 
     def __init__(self, source: Source) -> None:
