@@ -6,6 +6,8 @@ import feddet
 from feddet.config.changes import continued
 from feddet.config.loading import FIELDS, validate
 from feddet.config.ultralytics_names import OUR_NAMES
+from feddet.launch.request import requested_config
+from feddet.runs.directory import RunDirectory
 from feddet.sweeps.definition import read_sweep
 from tests.support.processes import TINY, command
 
@@ -16,6 +18,7 @@ from tests.support.processes import TINY, command
         ({"strategy.mu": 0.1}, "strategy.name is fedprox"),
         ({"partition.alpha": 0.1}, "partition.scheme is dirichlet or quantity"),
         ({"participation.fraction": 0.2}, "participation.selection is random"),
+        ({"train.backbone_lr_factor": 0.1, "model.freeze": "backbone"}, "model.freeze is none"),
         ({"defence.faulty": 2}, "defence.rule is clip"),
         ({"defence.tolerance": 0.3}, "defence.gate is true"),
         ({"privacy.clip_norm": 3}, "privacy.epsilon is set"),
@@ -23,7 +26,9 @@ from tests.support.processes import TINY, command
     ],
 )
 def test_a_setting_with_no_effect_is_refused(tmp_path, settings, needs):
-    with pytest.raises(feddet.FeddetError, match=f"{min(settings)} has no effect unless {needs}"):
+    with pytest.raises(
+        feddet.FeddetError, match=f"{next(iter(settings))} has no effect unless {needs}"
+    ):
         feddet.init(TINY | settings, tmp_path / "run", quiet=True)
     assert not (tmp_path / "run").exists()
 
@@ -73,3 +78,15 @@ def test_ultralytics_names_are_answered_with_ours(tmp_path, words, ours):
     refusal = command("run", *words, cwd=tmp_path)
     assert refusal.returncode == 1
     assert ours in refusal.stderr
+
+
+def test_a_typed_default_counts_as_a_setting(tmp_path):
+    with pytest.raises(feddet.FeddetError, match=r"strategy\.mu has no effect"):
+        feddet.init(TINY, tmp_path / "run", set={"strategy.mu": 0.01}, quiet=True)
+
+
+@pytest.mark.parametrize(("given", "used"), [({}, 0.9), ({"strategy.server_momentum": 0}, 0)])
+def test_fedadam_has_its_own_defaults_and_takes_a_momentum_of_0(tmp_path, given, used):
+    settings = TINY | {"strategy.server_optimizer": "fedadam"} | given
+    config = requested_config(settings, RunDirectory(tmp_path), None, {})
+    assert (config.strategy.server_momentum, config.strategy.server_lr) == (used, 0.01)

@@ -145,7 +145,9 @@ def test_the_adaptive_server_optimizers_are_algorithm_2_of_reddi_et_al(optimizer
             v = v - 0.01 * delta**2 * np.sign(v - delta**2)
         x = x + 0.05 * m / (np.sqrt(v) + 1e-3)
 
-    found = federate("fedavg", SGD, 30, server_optimizer=optimizer, server_lr=0.05)
+    found = federate(
+        "fedavg", SGD, 30, server_optimizer=optimizer, server_lr=0.05, server_momentum=0.9
+    )
 
     np.testing.assert_allclose(found, x, atol=1e-5)
 

@@ -33,3 +33,16 @@ def test_a_run_is_not_shortened(tmp_path):
     refusal = command("run", "--out", tmp_path / "run", "--set", "rounds=2")
     assert refusal.returncode == 1
     assert "a run cannot be shortened" in refusal.stderr
+
+
+def test_an_extension_that_has_trained_nothing_can_be_taken_back(tmp_path):
+    run = RunDirectory(feddet.init(FEDSGD, tmp_path / "run", quiet=True))
+    before = run.read_manifest()
+    for rounds in (12, 12, 8):
+        feddet.init(out=run.root, set={"rounds": rounds}, quiet=True)
+        assert (run.read_manifest().config.rounds, len(run.read_manifest().extensions)) == (
+            rounds,
+            1,
+        )
+    feddet.init(out=run.root, set={"rounds": 4}, quiet=True)
+    assert run.read_manifest() == before

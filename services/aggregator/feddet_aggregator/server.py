@@ -47,6 +47,10 @@ def serve(run: Path, listen: Address, metrics: Address | None) -> None:
     logs.name_run(directory.read_manifest().id)
     allow_many_connections()
     keep_freed_memory()
+    # gRPC logs this traceback of its own when a member dies just as its first task is written.
+    logging.getLogger("grpc._cython.cygrpc").addFilter(
+        lambda record: "ExecuteBatchError raised in core" not in str(record.msg)
+    )
     with (
         directory.locked(),
         database.connect(directory) as connection,

@@ -75,11 +75,11 @@ class StrategyConfig(Section):
     """Leave out of a client's loss the classes of which it has no box. By default only where `auto`
     chooses `fedavg`."""
     server_momentum: Annotated[float, Field(ge=0, lt=1)] = 0.0
-    """The server optimizer's momentum, which under `sgd` is Nesterov's."""
+    """The server optimizer's momentum: Nesterov's for `sgd`, and by default 0.9 for the others."""
     server_optimizer: ServerOptimizerName = "sgd"
     """What the aggregator does with the mean of the clients' deltas."""
     server_lr: Positive | None = None
-    """Its learning rate. By default 1 for `sgd`."""
+    """Its learning rate. By default 1 for `sgd`, and 0.01 for the others."""
 
     @property
     def steps_at_the_server(self) -> bool:

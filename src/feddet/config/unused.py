@@ -1,6 +1,6 @@
 """Settings that have an effect only together with another."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -32,6 +32,7 @@ _NEEDS = [
     _when("privacy.sample_rate", "privacy.unit", "image"),
     _when("scoring.backlog", "scoring.by", "auto", "evaluator"),
     _when("train.keep_moments", "strategy.name", "auto", "fedavg", "fedprox", "scaffold"),
+    _when("train.backbone_lr_factor", "model.freeze", "none"),
     Need("defence.tolerance", "defence.gate", bool, "true"),
     Need("privacy.clip_norm", "privacy.epsilon", bool, "set"),
     Need("privacy.sample_rate", "privacy.epsilon", bool, "set"),
@@ -42,11 +43,11 @@ _NEEDS = [
 _EPOCHS = Need("train.epochs", "train.steps", lambda steps: steps is None, "left out")
 
 
-def unused(config: Config) -> Iterator[Need]:
-    """Of each setting that differs from its default and yet changes nothing."""
+def unused(config: Config, also: Container[str] = ()) -> Iterator[Need]:
+    """Of each setting that changes nothing, and differs from its default or is in `also`."""
     for need in _NEEDS if config.privacy.is_per_image else [*_NEEDS, _EPOCHS]:
         value, decider = attrgetter(need.key, need.on)(config)
-        if value != FIELDS[need.key].default and not need.is_met(decider):
+        if (value != FIELDS[need.key].default or need.key in also) and not need.is_met(decider):
             yield need
 
 

@@ -27,8 +27,9 @@ def build(config: Config, schema: Schema) -> Algorithm:
     codec = registry.stage_class(registry.CODECS[config.transfer.preset])(schema)
     strategy = _strategy_class(config)(config, codec)
     aggregator = registry.stage_class(registry.RULES[config.defence.rule])(config, codec)
-    optimizer = registry.stage_class(registry.SERVER_OPTIMIZERS[config.strategy.server_optimizer])
-    optimizer = (Descent if declared.has(Trait.ONE_STEP) else optimizer)(config, schema)
+    optimizer = (Descent if declared.has(Trait.ONE_STEP) else _optimizer_class(config))(
+        config, schema
+    )
 
     encoder: Encoder = codec
     if privacy.is_secure:
@@ -90,6 +91,14 @@ def require_workable(config: Config) -> None:
             f"{needs}, and the run has {count}: raise partition.clients, or set "
             f"participation.min_clients to {fewest + idle} and invite the rest"
         )
+
+
+def stage_defaults(config: Config) -> dict[str, Any]:
+    return dict(_optimizer_class(config).defaults)
+
+
+def _optimizer_class(config: Config) -> Any:
+    return registry.stage_class(registry.SERVER_OPTIMIZERS[config.strategy.server_optimizer])
 
 
 def _strategy_class(config: Config) -> Any:

@@ -18,7 +18,7 @@ from feddet.config.model import Config
 from feddet.config.unused import unused
 from feddet.detectors.registry import training_defaults
 from feddet.errors import FeddetError
-from feddet.federation.build import declarations, require_workable
+from feddet.federation.build import declarations, require_workable, stage_defaults
 from feddet.launch.choices import FEDSGD_ROUNDS
 from feddet.runs.directory import RunDirectory
 
@@ -84,7 +84,17 @@ def refuse_unused(
     """Refuse a setting that has no effect. If a recipe or an override caused that, only note it."""
     changes = flatten(overrides)
     is_recipe = source is None or (not isinstance(source, Mapping) and source in recipes())
-    for need in unused(config):
+    written = (
+        {}
+        if source is None
+        else flatten(source)
+        if isinstance(source, Mapping)
+        else read_settings(os.fspath(source))
+    )
+    # Not a model's own defaults, nor the defaults that a stored config.yaml spells out.
+    for need in unused(config, also=changes.keys()):
+        if need.key not in changes | written:
+            continue
         if need.key in changes or not (is_recipe or need.on in changes):
             raise FeddetError(f"{need}: change that, or leave out {need.key}")
         say(f"note: {need}")
@@ -93,7 +103,7 @@ def refuse_unused(
 def _over_defaults(settings: Settings) -> Config:
     """Fill in the defaults that depend on other settings, such as those of the model."""
     given = validate(settings)
-    defaults = flatten({"train": training_defaults(given.model.name)})
+    defaults = flatten({"train": training_defaults(given.model.name)}) | stage_defaults(given)
     if (defaults | settings).get("train.optimizer") == "muon":
         from_scratch = given.model.weights == "none"
         defaults = (_MUON_FROM_SCRATCH if from_scratch else _MUON_FINE_TUNING) | defaults

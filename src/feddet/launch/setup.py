@@ -8,7 +8,7 @@ from importlib.metadata import version
 from feddet import files
 from feddet.config.changes import continued
 from feddet.config.model import Config
-from feddet.config.unused import unused
+from feddet.config.unused import unused, without_unused
 from feddet.data.cache import CachedImages, require_cache
 from feddet.data.plan import DataPlan, plan_again, plan_data
 from feddet.errors import FeddetError
@@ -34,7 +34,8 @@ def continue_run(
     requested: Config, run: RunDirectory, say: Callable[[str], None], authority: Authority | None
 ) -> Manifest:
     """Check that `run` is the run that was asked for, and store any changes that it allows."""
-    stored = run.read_manifest()
+    current = run.read_manifest()
+    stored = _before_unused_extension(current, run)
     # A run that has no pixel range may be given one, and then keeps it.
     recorded, asked = stored.config.data.pixel_range, requested.data.pixel_range
     config = continued(
@@ -49,12 +50,26 @@ def continue_run(
     if authority and authority.certificate != read_authority(run.authority).certificate:
         raise FeddetError(f"{run.root} already has another authority: leave out --authority")
     manifest = stored.model_copy(update={"config": config})
-    if config != stored.config:
+    if config != current.config:
         with run.locked():
             if config.rounds != stored.config.rounds:
                 manifest.extensions = [*stored.extensions, _extension(run, stored.config.rounds)]
             run.write_manifest(manifest)
     return manifest
+
+
+def _before_unused_extension(manifest: Manifest, run: RunDirectory) -> Manifest:
+    """An extension can be taken back until a round has been trained under it."""
+    with database.connect(run) as connection:
+        if (
+            not manifest.extensions
+            or manifest.extensions[-1].committed < History(connection).committed()
+        ):
+            return manifest
+    *earlier, last = manifest.extensions
+    config = manifest.config.with_rounds(last.rounds)
+    config = config.model_copy(update={"epochs": config.epochs and round(config.epochs, 9)})
+    return manifest.model_copy(update={"config": config, "extensions": earlier})
 
 
 def _extension(run: RunDirectory, rounds: int) -> Extension:
@@ -75,6 +90,7 @@ def create_run(
     config = resolve_config(requested, plan)
     for note in [*plan.notes, *sorted(set(unused(config)) - set(unused(requested)))]:
         say(f"note: {note}")
+    config = without_unused(config)
     say(summary_of(plan))
     for line in (*method_of(config), *([] if requested.train.threads else idle_cores(config))):
         say(line)

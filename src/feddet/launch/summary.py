@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from feddet.config.model import Config
 from feddet.data.plan import DataPlan
 from feddet.data.sample import Sample
-from feddet.federation.build import dp_sgd
+from feddet.federation.build import declarations, dp_sgd
 from feddet.machine import cores
 
 
@@ -29,6 +29,8 @@ def method_of(config: Config) -> Iterator[str]:
         parts.append(f"BatchNorm frozen from round {train.freeze_batchnorm_from}")
     yield f"method: {', '.join(parts)}"
     yield from config.protections()
+    if (most := declarations(config).most_clients) and (config.partition.clients or 0) > most:
+        yield f"note: this secure sum takes at most {most} clients, so each round draws that many"
 
 
 def idle_cores(config: Config) -> Iterator[str]:

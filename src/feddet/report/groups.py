@@ -45,8 +45,10 @@ class Group:
         return Spread(fmean(values), stdev(values) if values[1:] else None, len(values))
 
     def by_round(self, measure: Callable[[Round], float]) -> Floats:
-        """A (runs, rounds) array, over the rounds that all the counted runs have scored."""
-        scored = [{each.number for each, _ in run.scored} for run in self.counted]
+        """A (runs, rounds) array, over the rounds that all the counted runs have scored whole."""
+        scored = [
+            {each.number for each, _ in run.scored if not each.absent} for run in self.counted
+        ]
         shared = sorted(set.intersection(*scored)) if scored else []
         return np.array([[measure(run.rounds[n]) for n in shared] for run in self.counted], float)
 

@@ -53,7 +53,9 @@ class ProgressDisplay:
 def headline(status: pb.GetStatusResponse) -> str:
     if status.phase == pb.PHASE_FINISHED:
         return f"finished all {status.rounds} rounds"
-    doing = pb.Phase.Name(status.phase).removeprefix("PHASE_").lower()
+    doing = (
+        pb.Phase.Name(status.phase).removeprefix("PHASE_").lower().replace("folding", "updating")
+    )
     if status.lacks_clients:
         doing += ", waiting for more clients to join"
     elif status.waiting_for:

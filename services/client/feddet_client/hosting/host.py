@@ -11,6 +11,7 @@ from feddet.data.sample import Share
 from feddet.detectors.device import placement
 from feddet.detectors.member import join_run
 from feddet.errors import FeddetError
+from feddet.launch.summary import too_few_queries
 from feddet.runs.manifest import RunDescription
 from feddet.wire.connection import Connection
 from feddet.wire.home import Home, Membership
@@ -89,6 +90,9 @@ class Host:
         detector = join_run(connection, self._run, device, threads, self._locks.slot)
         if member.invited:  # only now that they have proved to work
             connection.home.write_membership(options.kept_in(member))
+            share = self._shares[member.name]
+            for note in too_few_queries(detector.queries, [share.train, share.holdout]):
+                log.warning("%s", note, extra={"client": member.name})
         self._device = "" if member.invited else placement(detector)
         return Worker(self._run, detector, pause=self._rebalance)
 

@@ -1,7 +1,7 @@
 """The interface of a server optimizer, and the moments that the optimizers keep."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, ClassVar
 
 from feddet.config.model import Config
 from feddet.federation.stage import ServerRound, Stage
@@ -20,6 +20,7 @@ class Moments(dict[str, Array]):
 
 class ServerOptimizer(Stage, ABC):
     moment_names: tuple[str, ...] = ()
+    defaults: ClassVar[dict[str, float]] = {}  # of settings, by key
 
     def __init__(self, config: Config, schema: Schema) -> None:
         self.schema, self.server_copies = schema, len(self.moment_names)

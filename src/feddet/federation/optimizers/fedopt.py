@@ -7,17 +7,17 @@ from feddet.federation.optimizers.base import Array, Moments, ServerOptimizer
 from feddet.federation.stage import ServerRound
 from feddet.tensors.schema import Schema
 
-_LR, _BETA1, _BETA2 = 0.01, 0.9, 0.99
+_BETA2 = 0.99
 _TAU = 1e-3  # a mean delta well under this moves the weights in proportion to its size
 
 
 class FedAdam(ServerOptimizer):
     moment_names = ("mean", "square")
+    defaults = {"strategy.server_lr": 0.01, "strategy.server_momentum": 0.9}
 
     def __init__(self, config: Config, schema: Schema) -> None:
         super().__init__(config, schema)
-        self._lr = config.strategy.server_lr or _LR
-        self._beta1 = config.strategy.server_momentum or _BETA1
+        self._lr, self._beta1 = config.strategy.server_lr or 1, config.strategy.server_momentum
 
     def step_of(self, name: str, mean: Array, moments: Moments, now: ServerRound) -> Array:
         first = moments.add("mean", self._beta1, (1 - self._beta1) * mean)
