@@ -33,7 +33,7 @@ def main(count: int, seed: int) -> None:
                 by_timer[kill.service, kill.phase] += cause == signal.SIGALRM
     for (service, phase), kills_there in sorted(landed.items()):
         print(
-            f"{service:<11}{phase:<11}{kills_there:>3}, {by_timer[service, phase]} before its end"
+            f"{service:<11}{phase:<14}{kills_there:>3}, {by_timer[service, phase]} before its end"
         )
     print(f"{landed.total()} kills in {time.monotonic() - started:.0f} s")
     shutil.rmtree(folder)

@@ -22,6 +22,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import feddet
+from feddet_aggregator.lifecycle.training import TRANSITIONS
 from tests.support.processes import Federation
 
 # The function whose running is the phase. "anywhere" starts with the process.
@@ -245,8 +246,9 @@ def _surround(target, phase):
         with phase():
             return (yield from function(*arguments))
 
-    if inspect.isgeneratorfunction(function):
-        setattr(owner, name, flowing)
+    if inspect.isgeneratorfunction(function):  # a state's handler, which the table calls
+        (state,) = [state for state, row in TRANSITIONS.items() if row.handler is function]
+        TRANSITIONS[state] = TRANSITIONS[state]._replace(handler=flowing)
     else:
         setattr(
             owner, name, awaited if inspect.iscoroutinefunction(function) else phase()(function)
