@@ -5,7 +5,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 STUBS ?= src
 
-.PHONY: demo test test-slow lint stubs docs pins
+.PHONY: demo test test-slow lint stubs docs site pins
 
 demo: $(READY)
 	$(BIN)/feddet run demo --out runs/demo
@@ -31,6 +31,9 @@ stubs: $(READY)
 
 docs: $(READY)
 	$(BIN)/python -m feddet.config.reference docs
+
+site: $(READY)
+	$(BIN)/python -m mkdocs build --strict
 
 pins:
 	$(BIN)/uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate \

@@ -5,9 +5,23 @@ loads torch.
 """
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from feddet.errors import FeddetError
+
+if TYPE_CHECKING:  # for editors, type checkers and the manual, which do not run `__getattr__`
+    from feddet.data.inspection import inspect
+    from feddet.data.model_labels import export_labels
+    from feddet.data.splitting import split
+    from feddet.exporting.api import export
+    from feddet.inference.evaluation import evaluate
+    from feddet.inference.prediction import predict
+    from feddet.launch.api import init, run
+    from feddet.report.writing import write_report
+    from feddet.runs.results import results
+    from feddet.scoring.coco_files import score_files as score
+    from feddet.sweeps.api import sweep
+    from feddet.wire.admin import Admin
 
 _API = {
     "init": ("feddet.launch.api", "init"),
@@ -25,8 +39,10 @@ _API = {
     "Admin": ("feddet.wire.admin", "Admin"),
 }
 
-__all__ = ["FeddetError"]
-__all__ += _API
+__all__ = [
+    "Admin", "FeddetError", "evaluate", "export", "export_labels", "init", "inspect", "predict",
+    "results", "run", "score", "split", "sweep", "write_report",
+]  # fmt: skip
 
 
 def __getattr__(name: str) -> Any:
