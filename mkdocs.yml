@@ -6,6 +6,7 @@ theme:
   name: material
   font: false # the default is fetched from Google
   features: [content.code.copy, navigation.sections, navigation.footer]
+extra_css: [style.css]
 
 validation:
   omitted_files: warn

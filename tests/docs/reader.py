@@ -74,10 +74,10 @@ def follow(page, folder, small=TINY):
 
 def lay_out_stand_ins(folder):
     """The reader's own files, under the names that the pages give them."""
+    # So many images give the default method 45 rounds: like a real run, far more than its epochs.
     for seed, name in enumerate(["my-data", "their-data"], 1):
-        shutil.copytree(generate(12, seed), folder / name)
-    photos = shutil.copytree(folder / "their-data/images/val", folder / "photos")
-    frames = sorted(photos.iterdir())
+        shutil.copytree(generate(18, seed), folder / name)
+    frames = sorted((folder / "their-data/images/val").iterdir())
     shutil.copy(frames[0], folder / "frame.jpg")
     codec = cv2.VideoWriter.fourcc(*"mp4v")
     video = cv2.VideoWriter(str(folder / "drive.mp4"), codec, 10, (WIDTH, HEIGHT))
