@@ -1,5 +1,6 @@
 """Follows a page as a reader would: every block in order, in one shell and one folder."""
 
+import itertools
 import os
 import shlex
 import shutil
@@ -18,6 +19,7 @@ from tests.docs.blocks import blocks_of
 # These stand in for a page's own model, which needs a download and minutes of training.
 SMALL = {"model.weights": "none", "train.image_size": 64}
 TINY = SMALL | {"model.name": "tiny"}
+_PORTS = itertools.count(17700, 2)
 
 _SHELL = """
 set -euo pipefail
@@ -38,8 +40,8 @@ if {small}:
 """
 
 
-def follow(page, folder, small=TINY):
-    """All that it prints goes to printed.txt. `small` is set in each run that it starts."""
+def follow(page, folder, small):
+    """Returns `folder`, with the output in printed.txt. `small` is set in each run of the page."""
     port = _free_pair_of_ports()
     options = " ".join(f"--set {key}={value}" for key, value in small.items())
     parts = [_as_shell(block, small) for block in blocks_of(page)]
@@ -48,6 +50,7 @@ def follow(page, folder, small=TINY):
         script = script.replace(f"{host}:7700", f"127.0.0.1:{port}")
     environment = os.environ | {
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+        "PYTHONPATH": f"{folder / 'src'}{os.pathsep}{os.environ['PYTHONPATH']}",
         "FEDDET_STATE": str(folder / "state"),
         "YOLO_CONFIG_DIR": str(folder),
         "YOLO_OFFLINE": "true",
@@ -70,6 +73,7 @@ def follow(page, folder, small=TINY):
             with suppress(ProcessLookupError):
                 os.killpg(shell.pid, signal.SIGKILL)
     assert shell.wait() == 0, log.read_text()[-4000:]
+    return folder
 
 
 def lay_out_stand_ins(folder):
@@ -104,8 +108,9 @@ def _as_shell(block, small):
 def _free_pair_of_ports():
     """Enrolment is on the port after the aggregator's."""
     while True:
+        # The page binds them seconds later. The system hands out no port this low meanwhile.
+        port = next(_PORTS)
         with socket.socket() as first, socket.socket() as second, suppress(OSError):
-            first.bind(("127.0.0.1", 0))
-            port = first.getsockname()[1]
+            first.bind(("127.0.0.1", port))
             second.bind(("127.0.0.1", port + 1))
             return port
