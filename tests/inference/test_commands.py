@@ -13,8 +13,10 @@ from safetensors import safe_open
 from typer.testing import CliRunner
 
 import feddet
+from feddet import FeddetError
 from feddet.cli import models
 from feddet.detectors import registry
+from feddet.detectors.device import pick_device
 from feddet.detectors.geometry import iou
 from feddet.inference.results import Prediction
 from tests.data.deep import save
@@ -84,3 +86,8 @@ def test_an_export_is_named_after_its_run_and_can_start_another(run, command):
     again = registry.create("signs-model.pt", "pretrained", CLASSES, IMAGE_SIZE)
     expected = trained("yolov8n").network.state_dict()
     torch.testing.assert_close(again.network.state_dict(), expected, rtol=0, atol=0)
+
+
+def test_a_device_that_is_not_offered_is_refused_and_not_taken_for_auto():
+    with pytest.raises(FeddetError, match="not cuda:1"):
+        pick_device("cuda:1")

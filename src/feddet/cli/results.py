@@ -37,6 +37,8 @@ def print_results(run: Path, *, as_json: bool, by_round: bool) -> None:
     if found.best_round:
         partial = " (partial)" * bool(found.rounds[found.best_round - 1].absent)
         typer.echo(f"best round: {found.best_round}{partial}")
+        if found.best_round != len(found.rounds):
+            typer.echo("`predict` and `export` use that round, and not the last")
     typer.echo(f"weights: {found.weights_sha256}")
     if (scene := RunDirectory(run).scene).exists():
         typer.echo(f"one scene as each model sees it: {scene}")

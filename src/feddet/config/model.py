@@ -145,7 +145,7 @@ class ParticipationConfig(Section):
 
 class TransferConfig(Section):
     preset: CodecName = "exact"
-    """How updates and weights cross the network: as float32, or about 20 or 50 times smaller."""
+    """How updates and weights cross the network: as float32, or 4, 20 or 50 times smaller."""
 
 
 class SelfLabellingConfig(Section):

@@ -9,7 +9,7 @@ from feddet.config.section import Count, Fraction, Positive, RuleName, Section
 
 class DefenceConfig(Section):
     rule: RuleName = "none"
-    """How updates combine, so that a few bad ones cannot take over. A rule weighs all alike."""
+    """How updates combine, so that a few bad ones cannot take over. It ignores image counts."""
     faulty: Count = 1
     """How many bad clients in a round the rule is to withstand."""
     gate: bool = False

@@ -1,6 +1,7 @@
 """One picture of some of a data set's images with their boxes, as training will see them."""
 
 import math
+import random
 from pathlib import Path
 from statistics import median
 
@@ -28,7 +29,8 @@ def save_contact_sheet(dataset: Dataset, readable: list[Sample], path: Path) -> 
     if not readable:
         raise FeddetError(f"{dataset.root} has no readable images to draw")
     count = min(_IMAGES, len(readable))
-    samples = [readable[index * len(readable) // count] for index in range(count)]
+    # Not at an even stride, which shows one class only where the classes alternate.
+    samples = [readable[i] for i in sorted(random.Random(0).sample(range(len(readable)), count))]
     aspect = min(max(median(sample.width / sample.height for sample in samples), 0.5), 4)
     columns = 3 if aspect > 2 else 6
     width, height = _SHEET_WIDTH // columns, round(_SHEET_WIDTH / columns / aspect)

@@ -10,6 +10,10 @@ from feddet.errors import FeddetError
 
 def pick_device(wanted: str = "auto", replica: int = 0) -> torch.device:
     """Replicas on one machine take its GPUs in turn."""
+    if wanted not in ("auto", "cpu", "cuda"):
+        raise FeddetError(
+            f"the device is auto, cpu or cuda, not {wanted}: CUDA_VISIBLE_DEVICES picks among GPUs"
+        )
     if wanted != "cpu" and torch.cuda.is_available():
         return torch.device("cuda", replica % torch.cuda.device_count())
     if wanted == "cuda":

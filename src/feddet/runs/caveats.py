@@ -55,7 +55,7 @@ def _partial_scores(history: History) -> Iterator[str]:
 
 def _duplicates(score: Score, number: int) -> Iterator[str]:
     cells, objects = score.duplicates or [], sum(own.boxes for own in score.classes.values())
-    if (count := sum(cell.boxes for cell in cells)) > _DUPLICATES_WORTH_A_WORD * objects:
+    if (count := sum(cell.boxes for cell in cells)) > max(1, _DUPLICATES_WORTH_A_WORD * objects):
         wrong = sum(cell.boxes for cell in cells if cell.true != cell.found)
         yield (
             f"round {number} puts {count:,} extra detections on its {objects:,} validation "
