@@ -27,7 +27,7 @@ class Driver:
         self.workers = workers
         self._news: defaultdict[str, asyncio.Event] = defaultdict(asyncio.Event)
         self._changed = asyncio.Event()
-        self._assigned: dict[str, Request] = {}
+        self._awaited: dict[Request, set[str]] = {}
         run = Run(directory, connection, time.monotonic, self._submit)
         disk.sweep_scratch(run)
         self.lifecycle = Lifecycle(run, self._wake_those_concerned)
@@ -64,9 +64,10 @@ class Driver:
         self.lifecycle.advance()
 
     def _wake_those_concerned(self) -> None:
-        requests, before = self.lifecycle.requests, self._assigned
-        self._assigned = {name: each for each in requests for name in each.quorum.waiting_for}
-        changed = {name for name, _ in before.items() ^ self._assigned.items()}
+        before, nobody, changed = self._awaited, set[str](), set[str]()
+        self._awaited = now = {each: {*each.quorum.waiting_for} for each in self.lifecycle.requests}
+        for request in before | now:
+            changed |= before.get(request, nobody) ^ now.get(request, nobody)
         for name in self._news if self.lifecycle.is_finished else changed:
             self._news[name].set()
         self._changed.set()
