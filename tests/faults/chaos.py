@@ -45,11 +45,35 @@ PHASES = {
     ("evaluator", "scoring"): "feddet_evaluator.scorer:Scorer.score",
     ("evaluator", "anywhere"): None,
 }
+# Where a round of many steps has another function for a phase.
+PHASES_OF_STEPS = PHASES | {
+    ("aggregator", "push"): "feddet_aggregator.lifecycle.cohort:OpenSum.add",
+    ("aggregator", "server update"): "feddet.federation.step_algorithm:StepAlgorithm.server_step",
+    ("aggregator", "pull"): "feddet_aggregator.lifecycle.stepping:check_ready",
+    ("client", "pull"): "feddet_client.state.replica:Follower.follow",
+    ("client", "training"): "feddet.training.trainer:Trainer.gradient",
+    ("client", "checkpoint"): "feddet_client.tasks.stepping:Stepping.get_ready",
+    ("client", "push"): "feddet_client.tasks.stepping:Stepping.take_step",
+}
 ANYWHERE_S = 2
 STALLED_S = 90
 
-COMMON = {"partition.scheme": "iid", "partition.clients": 3, "train.steps": 3}
+COMMON = {
+    "strategy.name": "fedavg",
+    "partition.scheme": "iid",
+    "partition.clients": 3,
+    "train.steps": 3,
+}
+SYNC = {"strategy.name": "sync", "train.optimizer": "muon", "privacy.secure_aggregation": True}
 SCENARIOS = {
+    "sync, masked, gated": SYNC | {"defence.gate": True},
+    "sync, scored by the sites, some classes unlabelled, one client labelling itself": SYNC
+    | {
+        "scoring.by": "sites",
+        "train.stand_in_confidence": 0.01,
+        "labels": {"client-1": ["Truck"]},
+        "self_labelling": {"clients": ["client-2"], "confidence": 0.05, "doubt": 0.05},
+    },
     "fedavg": {"scoring.clients": True},
     "scaffold": {"strategy.name": "scaffold", "train.save_every_s": 0.001},
     "scaffold, sampled, scored by the sites": {
@@ -154,12 +178,13 @@ def _run(folder, settings, kills, lengths_s):
         "evaluator": ["evaluator", run / "evaluator", *dial],
     }
     living, struck = {}, []
+    phases = PHASES_OF_STEPS if settings.get("strategy.name") == "sync" else PHASES
 
     def start(name):
         kill = next((kill for kill in kills if kill.service == commands[name][0]), None)
         if kill:
             kills.remove(kill)
-        arguments = (commands[name], folder / f"{name}.log", kill, lengths_s)
+        arguments = (commands[name], folder / f"{name}.log", kill, lengths_s, phases)
         living[name] = FORKS.Process(target=_live, args=arguments), kill
         living[name][0].start()
 
@@ -190,7 +215,7 @@ def _run(folder, settings, kills, lengths_s):
     return results, struck
 
 
-def _live(arguments, log, kill, lengths_s):
+def _live(arguments, log, kill, lengths_s, phases):
     """The `feddet` command, with its phases timed and a fuse on one of them."""
     from feddet.cli import main
 
@@ -198,7 +223,7 @@ def _live(arguments, log, kill, lengths_s):
     for stream in (1, 2):
         os.dup2(descriptor, stream)
     print(f"started, with {kill}", flush=True)
-    for index, ((service, phase), function) in enumerate(PHASES.items()):
+    for index, ((service, phase), function) in enumerate(phases.items()):
         if service == arguments[0]:
             fuse = kill if kill and kill.phase == phase else None
             if function:

@@ -4,8 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from feddet.federation.aggregators.mean import Contribution
-from feddet.federation.algorithm import StageStates
-from feddet.federation.stage import MAX_STRETCH, ServerRound
+from feddet.federation.stage import MAX_STRETCH, ServerRound, StageStates
 from feddet.tensors.schema import Schema
 from tests.support.stages import algorithm_of
 

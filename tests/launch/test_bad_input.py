@@ -25,7 +25,7 @@ def refusal(tmp_path, data, *arguments, out="run"):
     errors = [
         line
         for line in done.stderr.splitlines()
-        if not line.startswith(("training images", "method:", "model:"))
+        if not line.startswith(("training images", "method:", "secure aggregation:", "model:"))
     ]
     assert (done.returncode, done.stdout, len(errors)) == (1, "", 1), done.stderr
     assert errors[0].startswith("error: ")

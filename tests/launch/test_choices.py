@@ -17,6 +17,8 @@ from feddet.launch.request import requested_config
 from feddet.runs.directory import RunDirectory
 from feddet.training.batches import images_per_step
 
+FEDSGD = {"strategy.name": "fedsgd"}
+
 
 def plan(images=(1000, 1400), labels=(0, 1), box=30, boxes=1):
     def sample(label):
@@ -41,7 +43,7 @@ def chosen(settings=None, **data):
 @pytest.mark.parametrize("images", [(10, 10), (1000, 1400), (40_000, 60_000)])
 @pytest.mark.parametrize("more", [{}, {"train.batch_size": 8}, {"train.image_size": 64}])
 def test_a_length_in_epochs_is_kept_to_within_a_round(images, more):
-    config = chosen({"epochs": 30} | more, images=images)
+    config = chosen(FEDSGD | {"epochs": 30} | more, images=images)
 
     each_round = 2 * config.train.images_per_step
     assert (config.strategy.name, config.train.steps) == ("fedsgd", 1)
@@ -52,13 +54,18 @@ def test_a_length_in_epochs_is_kept_to_within_a_round(images, more):
 @pytest.mark.parametrize(
     ("settings", "strategy", "rounds"),
     [
-        ({}, "fedsgd", 615),
-        ({"rounds": 7}, "fedavg", 7),
-        ({"train.epochs": 3}, "fedavg", 20),
-        ({"epochs": 12, "train.epochs": 3}, "fedavg", 4),
+        ({}, "sync", 20),
+        ({"rounds": 7}, "sync", 7),
+        ({"epochs": 7}, "sync", 7),
+        ({"train.epochs": 3}, "sync", 20),
+        ({"train.steps": 3}, "sync", 20),
+        ({"epochs": 12, "train.epochs": 3}, "sync", 4),
+        ({"transfer.preset": "compact"}, "sync", 20),
+        ({"defence.gate": True}, "sync", 20),
+        (FEDSGD, "fedsgd", 615),
         ({"epochs": 4, "train.steps": 5, "strategy.name": "scaffold"}, "scaffold", 60),
         ({"scoring.clients": True}, "fedavg", 20),
-        ({"model.name": "detr-r50"}, "fedavg", 20),
+        ({"model.name": "detr-r50"}, "sync", 20),
         ({"rounds": 900, "strategy.name": "fedsgd"}, "fedsgd", 900),
     ],
 )
@@ -68,7 +75,7 @@ def test_rounds_mean_what_the_config_says(settings, strategy, rounds):
 
 
 def test_a_large_client_beside_a_small_one_still_makes_its_passes():
-    config = chosen({"epochs": 20}, images=(5000, 50))
+    config = chosen(FEDSGD | {"epochs": 20}, images=(5000, 50))
 
     assert config.rounds * images_per_step(5000, config) / 5000 == pytest.approx(20, rel=0.05)
     assert images_per_step(50, config) == config.train.images_per_step
@@ -86,10 +93,29 @@ def test_a_stored_config_asks_for_the_same_run(tmp_path):
         requested_config(path, RunDirectory(tmp_path), None, {})
 
 
-def test_batchnorm_is_frozen_only_under_fedsgd_with_skewed_classes():
-    assert chosen().train.freeze_batchnorm_from == 50
-    assert chosen(labels=(0, 0)).train.freeze_batchnorm_from is None
-    assert chosen({"rounds": 50}).train.freeze_batchnorm_from is None
+def test_rounds_and_epochs_ask_for_the_same_run_whatever_the_classes():
+    assert chosen({"rounds": 20}) == chosen({"epochs": 20}) == chosen(labels=(0, 0)) == chosen()
+
+
+def test_a_small_data_set_with_no_length_is_given_more_passes_and_continues():
+    stored = chosen(images=(50, 60))
+    assert (stored.rounds, stored.train.epochs, stored.epochs) == (20, 9, 180)
+    assert chosen({"epochs": 20}, images=(50, 60)).train.epochs == 1
+    assert continued(stored, requested({}), "run") == stored
+    assert continued(stored, requested({"rounds": 30}), "run").epochs == 270
+
+
+def test_the_config_file_of_a_run_that_auto_gave_fedsgd_still_continues_it():
+    stored = chosen(FEDSGD)
+    for length in ({}, {"epochs": 20}):
+        assert continued(stored, requested(length), "run") == stored
+
+
+def test_batchnorm_is_frozen_by_default_and_under_fedsgd_with_skewed_classes():
+    assert chosen().train.freeze_batchnorm_from == 1
+    assert chosen(FEDSGD).train.freeze_batchnorm_from == 50
+    assert chosen(FEDSGD, labels=(0, 0)).train.freeze_batchnorm_from is None
+    assert chosen({"strategy.name": "fedavg"}).train.freeze_batchnorm_from is None
     assert chosen({"train.freeze_batchnorm_from": None}).train.freeze_batchnorm_from is None
 
 

@@ -15,7 +15,8 @@ from feddet.wire.connection import parse_config
 from tests.launch.test_choices import chosen, plan, requested
 
 NO_RUN = RunDirectory(Path("/nonexistent"))
-SECURE = {"privacy.secure_aggregation": True}
+FEDAVG, SYNC = {"strategy.name": "fedavg"}, {"strategy.name": "sync"}
+SECURE = FEDAVG | {"privacy.secure_aggregation": True}
 PRIVATE = {"privacy.epsilon": 8, "privacy.delta": 1e-5}
 FLEET = PRIVATE | {"privacy.unit": "client"}
 THREE = {"images": (100, 200, 300), "labels": (0, 1, 1)}
@@ -42,7 +43,12 @@ THREE = {"images": (100, 200, 300), "labels": (0, 1, 1)}
         ({"privacy.unit": "client"}, "both epsilon and delta"),
         ({"defence.rule": "multi-krum"}, "at least 5 clients in a round, and the run has 3"),
         ({"defence.rule": "median", "defence.faulty": 2}, "at least 5 clients"),
-        ({"defence.rule": "median", "transfer.preset": "minimal"}, "so is their middle"),
+        (FEDAVG | {"defence.rule": "median", "transfer.preset": "minimal"}, "so is their middle"),
+        (SECURE | SYNC | {"defence.rule": "clip"}, "must see each update"),
+        (SECURE | SYNC | {"participation": {"quorum": 1, "deadline_s": 1}}, "at least 2 clients"),
+        (SYNC | {"scoring.clients": True}, "no client takes a step of its own"),
+        (SYNC | PRIVATE, "has no noise"),
+        (FEDAVG | {"train.epochs": "auto"}, "only under `sync`"),
         ({"defence.gate": True, "strategy.name": "scaffold"}, "would get past it"),
     ],
 )

@@ -46,7 +46,13 @@ from feddet.wire.transport import open_channel
 from tests.support.processes import Federation, free_port_pair, wait_for
 
 CLASSES = ["car", "truck"]
-SETTINGS = {"rounds": 3, "classes": CLASSES, "model.weights": "none", "scoring.by": "evaluator"}
+SETTINGS = {
+    "strategy.name": "fedavg",
+    "rounds": 3,
+    "classes": CLASSES,
+    "model.weights": "none",
+    "scoring.by": "evaluator",
+}
 
 
 def schema_of_size(megabytes=0):

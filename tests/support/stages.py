@@ -5,16 +5,15 @@ from functools import partial
 
 from feddet.config.loading import validate
 from feddet.federation.aggregators.mean import Contribution
-from feddet.federation.algorithm import StageStates
 from feddet.federation.build import build
-from feddet.federation.stage import ClientRound, ServerRound
+from feddet.federation.stage import ClientRound, ServerRound, StageStates
 from feddet.privacy.secure_sum import Participant, new_secret
 from feddet.tensors.files import TensorFile, to_bytes
 from feddet.v1 import privacy_pb2 as pb
 
 
 def algorithm_of(schema, settings=None):
-    return build(validate(settings or {}), schema)
+    return build(validate({"strategy.name": "fedavg"} | (settings or {})), schema)
 
 
 def check_of(schema, weights, settings=None):

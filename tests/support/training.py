@@ -18,7 +18,9 @@ from tests.support.processes import TINY
 
 
 def bench(settings=None, device="cpu"):
-    config = validate(TINY | {"train.precision": "float32"} | (settings or {}))
+    config = validate(
+        TINY | {"strategy.name": "fedavg", "train.precision": "float32"} | (settings or {})
+    )
     plan = plan_data(config)
     torch.manual_seed(0)
     detector = registry.create(config.model.name, "none", plan.classes, config.train.image_size)

@@ -43,7 +43,9 @@ def test_an_invited_site_uses_one_thread_while_another_program_holds_the_other_c
 
 
 def test_it_stores_even_a_cheap_masked_upload_which_it_might_not_make_again(tmp_path):
-    declared = declarations(validate(TINY | {"privacy.secure_aggregation": True}))
+    declared = declarations(
+        validate(TINY | {"strategy.name": "fedavg", "privacy.secure_aggregation": True})
+    )
     site = Mock(home=Mock(state=tmp_path), ledger=Mock(accountant=None))
     task = pb.TrainTask(secure={"stage": "SECURE_STAGE_ADVERTISE_KEYS"})
 

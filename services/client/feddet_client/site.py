@@ -34,7 +34,8 @@ class Site:
             share = share.with_pixel_range(SiteRange(self.home.root, config).of(images))
         train = CachedImages(share.train, config.train.image_size)
         self.holdout = CachedImages(share.holdout, config.train.image_size)
-        examples, boxes = share.disclosed(config)
+        self.examples, boxes = share.disclosed(config)
+        self.labelled_samples = [] if share.labels_itself else share.train
         # A site with no box at all is there to teach what is background, so it masks nothing.
         counts = (boxes or share.class_boxes(config)) if config.strategy.mask_absent else []
         masked = [label for label, count in enumerate(counts) if any(counts) and not count]
@@ -45,7 +46,7 @@ class Site:
         )
         # The counts say something of a site, so they are disclosed only where they are needed.
         boxes = boxes if declarations(config).has(Trait.CLASS_COUNTS) else []
-        hello = pb.Hello(examples=examples, class_boxes=boxes, device=device)
+        hello = pb.Hello(examples=self.examples, class_boxes=boxes, device=device)
         self.session = Session(connection, hello, news)
 
     def pull(self, artifact: pb.Artifact.ValueType, round_number: int) -> Tensors:

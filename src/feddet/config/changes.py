@@ -6,7 +6,7 @@ from feddet.config.loading import Settings, settings_of, validate
 from feddet.config.model import Config
 from feddet.config.unused import without_unused
 from feddet.errors import FeddetError
-from feddet.federation.build import require_workable
+from feddet.federation.build import is_streamed, require_workable
 
 # Keys that setting up a run fills in, and the value that leaves each of them open.
 _OPEN = {
@@ -24,6 +24,8 @@ _OPEN = {
     "train.batch_size": None,
     "train.freeze_batchnorm_from": "auto",
     "train.threads": None,
+    "train.epochs": "auto",
+    "transfer.preset": "auto",
 }
 _CHANGEABLE = (
     "data.path",  # the images and labels themselves are compared
@@ -48,6 +50,8 @@ def continued(stored: Config, requested: Config, where: object) -> Config:
     new = settings_of(without_unused(requested)) | _length(stored, requested, where)
     if stored.strategy.name == "fedsgd" or stored.privacy.is_per_image:
         new["train.steps"] = new["train.steps"] or old["train.steps"]
+    if is_streamed(stored) and new["train.epochs"] == 1:  # the census may have raised it
+        new["train.epochs"] = old["train.epochs"]
     changes = {k: v for k, v in new.items() if v != old[k] and (k, v) not in _OPEN.items()}
     refused = [
         f"{key} is {old[key]} there and {value} here"
@@ -69,6 +73,9 @@ def continued(stored: Config, requested: Config, where: object) -> Config:
 
 def _length(stored: Config, requested: Config, where: object) -> Settings:
     """A run whose length is in epochs keeps its rounds in proportion to them."""
+    is_open = requested.train.epochs == "auto" and requested.rounds == Config().rounds
+    if is_open and not requested.epochs:  # no length was given
+        return {"epochs": stored.epochs, "rounds": stored.rounds}
     if requested.epochs is None:
         return {"epochs": stored.with_rounds(requested.rounds).epochs}
     if stored.epochs is None:

@@ -65,8 +65,8 @@ class ModelConfig(Section):
 
 class StrategyConfig(Section):
     name: StrategyName = "auto"
-    """How clients train and how their updates combine. `auto` is `fedsgd` or `fedavg`, as
-    [methods.md](methods.md) says."""
+    """How clients train and how their updates combine. `auto` is `sync`, unless
+    [another setting rules that out](methods.md#the-named-strategies)."""
     weighting: Literal["examples", "uniform"] = "examples"
     """Weigh each update by its client's image count, or all alike."""
     mu: Positive = 0.01
@@ -117,7 +117,7 @@ class ScoringConfig(Section):
 
 class ParticipationConfig(Section):
     min_clients: Count = 1
-    """No round opens until this many clients have joined."""
+    """No round opens until this many clients have joined. Set it to the number that you expect."""
     selection: Literal["all", "random", "loss", "coverage"] = "all"
     """Who trains in a round."""
     fraction: Annotated[float, Field(gt=0, le=1)] = 0.5
@@ -125,7 +125,7 @@ class ParticipationConfig(Section):
     quorum: Count | None = None
     """With `deadline_s`: the fewest updates with which a round may close. By default, all."""
     deadline_s: Positive | None = None
-    """With `quorum`: how long a round waits for the others."""
+    """With `quorum`: how long a round, or a step of `sync`, waits for the others."""
     max_examples: Count = 10_000_000
     """The most images that a client may claim."""
     max_update_norm: Positive = 10.0
@@ -144,8 +144,9 @@ class ParticipationConfig(Section):
 
 
 class TransferConfig(Section):
-    preset: CodecName = "exact"
-    """How updates and weights cross the network: as float32, or 4, 20 or 50 times smaller."""
+    preset: CodecName = "auto"
+    """How updates and weights [cross the network](compression.md). `auto` is a few bits a value
+    under `sync`, and otherwise `exact`."""
 
 
 class SelfLabellingConfig(Section):
@@ -174,8 +175,8 @@ class SelfLabellingConfig(Section):
 
 class Config(Section):
     epochs: Annotated[float, Field(gt=0, le=100_000)] | None = None
-    """The run's length in passes over the images, from which feddet works out `rounds`. It is 20
-    unless `rounds`, `train.epochs` or `train.steps` is set. Raise it to extend a run."""
+    """The run's length in passes over the images, from which feddet works out `rounds`. With no
+    length set it is 20, or under `sync` more for a small data set. Raise it to extend a run."""
     rounds: Annotated[int, Field(ge=1, le=1_000_000)] = 20
     """The run's length in rounds, in place of `epochs`. Raise it to extend a run."""
     seed: Annotated[int, Field(ge=0)] = 0
@@ -208,7 +209,7 @@ class Config(Section):
     def _fedsgd_takes_one_step(self) -> Self:
         if self.strategy.name != "fedsgd":
             return self
-        if self.train.epochs != 1 or self.train.steps not in (None, 1):
+        if self.train.passes != 1 or self.train.steps not in (None, 1):
             raise ValueError(
                 "a round of fedsgd is one step: leave out train.epochs and train.steps, and give "
                 "the run's length in epochs or rounds"
@@ -236,14 +237,14 @@ class Config(Section):
         words = re.findall("[A-Z]?[a-z]+|[A-Z]+", " ".join(self.classes or ()))
         return 0 if {"left", "right"} & set(map(str.lower, words)) else 0.5
 
-    def protections(self) -> list[str]:
-        """A line for each that is on, for people."""
-        return [*self.defence.described(), *self.privacy.described()]
-
     def with_rounds(self, rounds: int) -> Self:
         """A run whose length is in epochs keeps them in proportion."""
         epochs = self.epochs and self.epochs * (rounds / self.rounds)
         return self.model_copy(update={"rounds": rounds, "epochs": epochs})
+
+    def with_augmentation(self, crop: int, mosaic: float) -> Self:
+        augment = self.train.augment.model_copy(update={"crop": crop, "mosaic": mosaic})
+        return self.model_copy(update={"train": self.train.model_copy(update={"augment": augment})})
 
     def with_pixel_range(self, pair: tuple[float, float] | None) -> Self:
         data = self.data.model_copy(update={"pixel_range": pair and tuple(pair)})

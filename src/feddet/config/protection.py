@@ -26,7 +26,8 @@ class DefenceConfig(Section):
 
 class PrivacyConfig(Section):
     secure_aggregation: bool | None = None
-    """Let the aggregator learn only the sum of the updates. By default only with `unit: client`."""
+    """Let the aggregator learn only the sum of the updates. By default under `sync` wherever
+    a site is invited, and with `unit: client`."""
     epsilon: Positive | None = None
     """With `delta`, turns differential privacy on: each client's budget for the whole run."""
     delta: Annotated[float, Field(gt=0, lt=1)] | None = None

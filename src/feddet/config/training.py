@@ -40,14 +40,16 @@ class AugmentConfig(Section):
 
 
 class TrainConfig(Section):
-    epochs: Count = 1
-    """Passes over a client's images in each round."""
+    epochs: Count | Literal["auto"] = 1
+    """Passes over a client's images in each round. `auto`, the default of a `sync` run with no
+    length, is enough for about 300 steps in all."""
     steps: Count | None = None
     """Optimizer steps in each round, in place of `epochs`. Rounds carry on through the epoch."""
     batch_size: Count | None = None
-    """Images in each forward pass. By default 16, or what suits the length of a `fedsgd` run."""
+    """Images in each forward pass. By default 16, or more if small under `sync` and `fedsgd`."""
     accumulate: Count | None = None
-    """Batches in each optimizer step. By default 1, or what suits the length of a `fedsgd` run."""
+    """Batches in each optimizer step. By default 1. Under `sync` and `fedsgd`, what suits the
+    run's length."""
     image_size: Annotated[int, Field(ge=32, le=LARGEST_IMAGE_SIZE, multiple_of=32)] = (
         USUAL_IMAGE_SIZE
     )
@@ -72,7 +74,7 @@ class TrainConfig(Section):
     """Carry each client's optimizer moments from round to round."""
     freeze_batchnorm_from: Literal["auto"] | Count | None = "auto"
     """The round from which BatchNorm keeps to the global statistics, or `null` for never. `auto`
-    freezes it early in a `fedsgd` run whose clients hold different classes."""
+    is 1 under `sync`, and early in a `fedsgd` run whose clients hold different classes."""
     stand_in_confidence: Fraction | None = 0.4
     """The global model's boxes from this confidence stand in for the classes that a site does not
     label. With `null` those classes are only left out of its loss."""
@@ -90,6 +92,11 @@ class TrainConfig(Section):
     """CPU threads for each local client and the evaluator. By default a client has one, so that
     its speed and its result do not depend on the load, and the evaluator takes the free cores."""
     augment: AugmentConfig = AugmentConfig()
+
+    @property
+    def passes(self) -> int:
+        """Until the census has settled `epochs`, one."""
+        return 1 if self.epochs == "auto" else self.epochs
 
     @property
     def images_per_pass(self) -> int:

@@ -12,6 +12,7 @@ from feddet.data.classes import ClassMap
 from feddet.data.dataset import Dataset, Record
 from feddet.data.pixel_range import PixelRange
 from feddet.federation.build import declarations
+from feddet.federation.census import Census
 from feddet.federation.stage import Trait
 
 
@@ -77,6 +78,13 @@ class Share:
         """The image count and the boxes by class that the aggregator may be told."""
         is_allowed = declarations(config).allows(Trait.IMAGE_COUNTS)
         return (self.size, self.class_boxes(config)) if is_allowed else (1, [])
+
+
+def census_of(samples: Sequence[Sample]) -> Census:
+    sizes = np.array([(sample.width, sample.height) for sample in samples]).reshape(-1, 2)
+    boxes = [s.annotations.boxes_xyxy / max(s.width, s.height) for s in samples]
+    boxes_xyxy = np.concatenate([NO_BOXES.boxes_xyxy, *boxes])
+    return Census.of((boxes_xyxy[:, 2:] - boxes_xyxy[:, :2]).max(1), sizes.min(1) / sizes.max(1))
 
 
 def _without(sample: Sample, classes: list[int]) -> Sample:

@@ -47,6 +47,10 @@ def device_of(detector: Detector) -> torch.device:
     return next(detector.network.parameters()).device
 
 
+def peak_gpu_bytes(device: torch.device) -> int:
+    return torch.cuda.max_memory_reserved() if device.type == "cuda" else 0
+
+
 def placement(detector: Detector) -> str:
     """Such as "on GPU 0 (Tesla T4) in float16"."""
     device, precision = device_of(detector), str(detector.precision).removeprefix("torch.")

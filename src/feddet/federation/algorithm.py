@@ -1,26 +1,17 @@
 """A round, at a client and at the aggregator, as functions from one state to the next."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from feddet.federation.aggregators.mean import Contribution, Mean
 from feddet.federation.codecs.base import Codec, Encoder
 from feddet.federation.optimizers.base import ServerOptimizer
 from feddet.federation.refusals import Declarations
-from feddet.federation.stage import ClientRound, ServerRound, Trait
+from feddet.federation.stage import ClientRound, ServerRound, StageStates, Trait
+from feddet.federation.step_algorithm import StepAlgorithm
 from feddet.federation.strategies.base import Strategy, Trainer
 from feddet.federation.update_check import UpdateCheck
 from feddet.tensors.schema import Schema, Tensors
-
-
-@dataclass(frozen=True)
-class StageStates:
-    """Each stage's own tensors, at a client or at the aggregator."""
-
-    strategy: Tensors = field(default_factory=dict)
-    codec: Tensors = field(default_factory=dict)
-    aggregator: Tensors = field(default_factory=dict)
-    optimizer: Tensors = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -33,6 +24,7 @@ class Algorithm:
     optimizer: ServerOptimizer
     declared: Declarations
     max_update_norm: float  # as a multiple of the norm of the global parameters
+    steps: StepAlgorithm | None = None  # in place of the two methods below, if a round has many
 
     def client_round(
         self, trainer: Trainer, broadcast: Tensors, state: StageStates, now: ClientRound
@@ -85,4 +77,5 @@ class Algorithm:
     @property
     def server_copies(self) -> int:
         """How many times the model's size the aggregator's state has."""
-        return sum(stage.server_copies for stage in (self.strategy, self.codec, self.optimizer))
+        stages = self.strategy, self.codec, self.optimizer
+        return sum(stage.server_copies for stage in stages) + 2 * bool(self.steps)

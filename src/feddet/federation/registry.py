@@ -4,12 +4,14 @@ import pkgutil
 from typing import Any
 
 STRATEGIES = {
+    "sync": "strategies.sync:Sync",
     "fedsgd": "strategies.fedsgd:FedSGD",
     "fedavg": "strategies.fedavg:FedAvg",
     "fedprox": "strategies.fedavg:FedProx",
     "scaffold": "strategies.scaffold:Scaffold",
 }
 CODECS = {
+    "auto": "codecs.base:Auto",
     "exact": "codecs.base:Codec",
     "compact": "codecs.signs:Compact",
     "minimal": "codecs.signs:Minimal",

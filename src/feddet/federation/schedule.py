@@ -7,7 +7,7 @@ from feddet.config.training import TrainConfig
 
 
 def steps_per_round(examples: int, train: TrainConfig) -> int:
-    return train.steps or math.ceil(train.epochs * examples / train.images_per_step)
+    return train.steps or math.ceil(train.passes * examples / train.images_per_step)
 
 
 def learning_rate(progress: float, train: TrainConfig) -> float:
@@ -17,6 +17,13 @@ def learning_rate(progress: float, train: TrainConfig) -> float:
     decayed = (progress - train.warmup) / (1 - train.warmup)
     remaining = (1 + math.cos(math.pi * decayed)) / 2
     return train.lr * (train.final_lr_factor + (1 - train.final_lr_factor) * remaining)
+
+
+def held_rate(progress: float, train: TrainConfig) -> float:
+    """The same rise, then the peak until halfway, and then a straight fall."""
+    rise = progress / train.warmup if train.warmup else 1
+    fall = train.final_lr_factor + (1 - train.final_lr_factor) * 2 * (1 - progress)
+    return train.lr * min(1, rise, fall)
 
 
 def rates(progress: float, round_number: int, train: TrainConfig) -> tuple[float, float]:

@@ -35,6 +35,9 @@ class Trait(Enum):
     # These describe training.
     MIXES_IMAGES = auto()  # one image bears on the gradient of another
     ONE_STEP = auto()  # a round is a single gradient
+    STREAMED = auto()  # a round is many gradients, each summed as it is made
+    LOCAL_STEPS = auto()  # a client must train a model of its own
+    NOISED = auto()
 
 
 Clauses = Mapping[Trait, str]
@@ -54,6 +57,16 @@ class Stage:
 
 
 @dataclass(frozen=True)
+class StageStates:
+    """Each stage's own tensors, at a client or at the aggregator."""
+
+    strategy: Tensors = field(default_factory=dict)
+    codec: Tensors = field(default_factory=dict)
+    aggregator: Tensors = field(default_factory=dict)
+    optimizer: Tensors = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class ClientRound:
     weights: Tensors  # the global model's, from which the round starts
     secure: SecureTask = field(default_factory=SecureTask)  # empty without a secure sum
@@ -69,6 +82,14 @@ class ServerRound:
     transcript: SecureTranscript | None = None  # of a secure sum
     # From updates to their values side by side, as (updates, width) blocks from left to right.
     columns: Callable[[Sequence[TensorStream], Layout], Iterable[NDArray[Any]]] | None = None
+    # Where a round has many steps: the share of it that is done halfway through this one, and the
+    # steps that the run has taken with this one.
+    within: float = 0.5
+    steps: int | None = None
+
+    @property
+    def progress(self) -> float:
+        return (self.number - 1 + self.within) / self.rounds
 
 
 class BadUpdate(Exception):

@@ -77,8 +77,8 @@ def baseline_configs(run: RunDirectory, config: Config) -> dict[Path, Config]:
 def _length(config: Config, sizes: list[int]) -> Settings:
     """A baseline's length: a round of one epoch for each epoch that the federation trains."""
     rounds = max(1, round(config.epochs or config.rounds * epochs_per_round(config, sizes)))
-    # FedSGD's batch was enlarged to save communication, so a baseline goes back to the usual one.
+    # A batch may have been enlarged to save communication, so a baseline takes the usual one.
     batch_size = min(config.train.images_per_pass, USUAL_BATCH_SIZE)
     usual_batch = {"train.batch_size": batch_size, "train.accumulate": 1}
-    chose_batch = config.strategy.name == "fedsgd" and config.epochs
+    chose_batch = config.strategy.name in ("fedsgd", "sync") and config.epochs
     return {"epochs": None, "rounds": rounds} | (usual_batch if chose_batch else {})

@@ -7,13 +7,14 @@ import numpy as np
 
 from feddet.config.loading import Settings, settings_of, validate
 from feddet.config.model import Config
-from feddet.config.training import USUAL_BATCH_SIZE, USUAL_MOSAIC
-from feddet.data.fitting import padded
+from feddet.config.training import USUAL_BATCH_SIZE
 from feddet.data.plan import DataPlan
-from feddet.data.sample import Share
+from feddet.data.sample import Share, census_of
 from feddet.errors import FeddetError
-from feddet.federation import build
+from feddet.federation import build, census
 from feddet.federation.selection import cohort_size
+from feddet.federation.stage import Trait
+from feddet.federation.step_plan import SiteSize
 
 # Past this many rounds, FedSGD sends ever more bytes and gains almost no accuracy.
 FEDSGD_ROUNDS = 600
@@ -22,8 +23,6 @@ _PIXELS_PER_PASS = 2**19
 _FEDSGD_SCORES = 20
 _FREEZE_AFTER = 0.08  # as a share of the run's rounds
 _SKEW_THAT_MISLEADS_BATCHNORM = 0.4
-_SMALLEST_CROP = 128
-_OBJECTS_PER_CROP = 2  # With more in an image, an epoch of crops would miss most of them.
 
 
 def resolve_config(config: Config, plan: DataPlan) -> Config:
@@ -32,12 +31,15 @@ def resolve_config(config: Config, plan: DataPlan) -> Config:
             "scoring.clients needs a central validation set: set data.validation, or set "
             "scoring.clients to false"
         )
-    if config.epochs and not plan.shares and not config.privacy.is_per_image:
+    if config.train.epochs == "auto" and (config.train.steps or not build.is_streamed(config)):
+        raise FeddetError("train.epochs can be `auto` only under `sync`, with no train.steps")
+    counts_passes = build.is_streamed(config) and not config.train.steps
+    if config.epochs and not (plan.shares or counts_passes or config.privacy.is_per_image):
         raise FeddetError(
             "epochs needs the clients' image counts, and invited sites' are not known yet: set "
             "rounds instead"
         )
-    in_turn = _members, _strategy, _step, _rounds, _batchnorm, _scoring, _augmentation, _noise
+    in_turn = _members, _strategy, _step, _rounds, _batchnorm, _scoring, _from_census, _noise
     for choose in in_turn:
         config = validate(settings_of(config) | choose(config, plan))
         build.require_workable(config)
@@ -53,17 +55,27 @@ def _members(config: Config, plan: DataPlan) -> Settings:
 
 
 def _strategy(config: Config, plan: DataPlan) -> Settings:
+    if build.is_streamed(config):
+        return {"strategy.name": build.DEFAULT_STRATEGY}
+    preset = config.transfer.preset
+    return _named_strategy(config, plan) | {
+        "transfer.preset": "exact" if preset == "auto" else preset
+    }
+
+
+def _named_strategy(config: Config, plan: DataPlan) -> Settings:
+    """For `auto`, where a setting rules the default out."""
     if config.strategy.name != "auto":
         return {}
     # FedSGD spends a round on each step, so it suits Muon but not AdamW, which needs thousands.
     suits_fedsgd = config.epochs and config.train.optimizer == "muon" and len(plan.shares) > 1
     wants_local_steps = (
         config.train.steps
-        or config.train.epochs > 1
+        or config.train.passes > 1
         or config.train.time_budget_s
         or config.strategy.steps_at_the_server
         or config.scoring.clients
-        or config.transfer.preset != "exact"
+        or config.transfer.preset not in ("auto", "exact")
         or config.defence.gate  # The gate could not tell one bad step from a score's noise.
         or config.privacy.is_per_client  # Each round spends some of the privacy budget.
     )
@@ -77,16 +89,19 @@ def _strategy(config: Config, plan: DataPlan) -> Settings:
 
 def _step(config: Config, plan: DataPlan) -> Settings:
     train, is_fedsgd = config.train, config.strategy.name == "fedsgd"
+    most = max(USUAL_BATCH_SIZE, _PIXELS_PER_PASS // train.image_size**2)
+    if build.is_streamed(config):  # The aggregator sizes each step, unless the config does.
+        is_sized = train.accumulate or train.steps
+        return {"train.batch_size": train.batch_size or (USUAL_BATCH_SIZE if is_sized else most)}
     batch_size, accumulate = train.images_per_pass, train.accumulate or 1
     steps = 1 if is_fedsgd else train.steps
     if config.privacy.is_per_image:  # Image counts are private, so they cannot set the steps.
-        steps = steps or round(train.epochs / config.privacy.sample_rate)
+        steps = steps or round(train.passes / config.privacy.sample_rate)
     elif is_fedsgd and config.epochs and not (train.accumulate or config.privacy.is_per_client):
         images = min(config.epochs * sum(_sizes(plan)) / FEDSGD_ROUNDS, _MOST_IMAGES_PER_STEP)
         each = max(
             _FEWEST_IMAGES_PER_CLIENT, images / (len(plan.shares) * config.participation.share)
         )
-        most = max(USUAL_BATCH_SIZE, _PIXELS_PER_PASS // train.image_size**2)
         accumulate = math.ceil(round(each) / (train.batch_size or most))
         batch_size = train.batch_size or round(each / accumulate)
     return {"train.batch_size": batch_size, "train.accumulate": accumulate, "train.steps": steps}
@@ -94,6 +109,8 @@ def _step(config: Config, plan: DataPlan) -> Settings:
 
 def _rounds(config: Config, plan: DataPlan) -> Settings:
     if not config.epochs:
+        if build.is_streamed(config) and not config.train.steps:  # so that either can extend it
+            return {"epochs": config.rounds * epochs_per_round(config, [])}
         return {}
     if config.privacy.is_per_client and config.train.steps:
         raise FeddetError(
@@ -106,7 +123,7 @@ def _rounds(config: Config, plan: DataPlan) -> Settings:
 def _batchnorm(config: Config, plan: DataPlan) -> Settings:
     if config.train.freeze_batchnorm_from != "auto":
         return {}
-    if config.privacy.is_differential:
+    if not build.declarations(config).allows(Trait.BATCHNORM_STATISTICS):
         return {"train.freeze_batchnorm_from": 1}
     skew = _class_skew(_labelled(plan), config)
     freezes = config.strategy.name == "fedsgd" and skew > _SKEW_THAT_MISLEADS_BATCHNORM
@@ -123,29 +140,19 @@ def _scoring(config: Config, plan: DataPlan) -> Settings:
     }
 
 
-def _augmentation(config: Config, plan: DataPlan) -> Settings:
+def _from_census(config: Config, plan: DataPlan) -> Settings:
+    """Left to the aggregator's census, if the run is to wait for invited sites."""
+    if build.is_streamed(config) and len(plan.shares) < config.participation.min_clients:
+        return {}
     samples = [sample for share in _labelled(plan) for sample in share.train]
-    samples, size = samples or plan.validation, config.train.image_size
-    scales = [size / max(sample.width, sample.height) for sample in samples]
-    sides = [
-        side * scale
-        for sample, scale in zip(samples, scales, strict=True)
-        for side in np.diff(sample.annotations.boxes_xyxy.reshape(-1, 2, 2), axis=1).max((1, 2))
-    ]
-    crop, mosaic = 0, USUAL_MOSAIC
-    if config.privacy.is_differential:  # The config is public, so it must not depend on the boxes.
-        mosaic = 0
-    elif sides and np.median(sides) > size / 2:
-        mosaic = 0  # A mosaic would shrink large objects to a size that is never scored.
-    elif sides and len(sides) <= _OBJECTS_PER_CROP * len(samples):
-        side = max(_SMALLEST_CROP, padded(math.ceil(1.5 * np.quantile(sides, 0.9))))
-        areas = [s.width * s.height * k**2 for s, k in zip(samples, scales, strict=True)]
-        crop = side if 3 * side**2 <= np.median(areas) else 0
-    augment = config.train.augment
-    return {
-        "train.augment.crop": crop if augment.crop == "auto" else augment.crop,
-        "train.augment.mosaic": mosaic if augment.mosaic is None else augment.mosaic,
-    }
+    if not build.is_streamed(config):
+        samples = samples or plan.validation
+    # The config is public, so under differential privacy it must not depend on the boxes.
+    chosen = census_of([] if config.privacy.is_differential else samples).augmentation(config)
+    if config.privacy.is_differential and config.train.augment.mosaic is None:
+        chosen["train.augment.mosaic"] = 0
+    sites = {name: SiteSize(share.size) for name, share in plan.shares.items()}
+    return chosen | census.length(sites, config)
 
 
 def _noise(config: Config, plan: DataPlan) -> Settings:
@@ -173,7 +180,7 @@ def epochs_per_round(config: Config, sizes: list[int]) -> float:
     if config.privacy.is_per_image:
         return (train.steps or 1) * config.privacy.sample_rate * config.participation.share
     passes = train.steps and train.steps * train.images_per_step * len(sizes) / sum(sizes)
-    return (passes or train.epochs) * config.participation.share
+    return (passes or train.passes) * config.participation.share
 
 
 def _sizes(plan: DataPlan) -> list[int]:

@@ -18,7 +18,7 @@ from feddet.config.model import Config
 from feddet.config.unused import unused
 from feddet.detectors.registry import training_defaults
 from feddet.errors import FeddetError
-from feddet.federation.build import declarations, require_workable, stage_defaults
+from feddet.federation.build import declarations, is_streamed, require_workable, stage_defaults
 from feddet.launch.choices import FEDSGD_ROUNDS
 from feddet.runs.directory import RunDirectory
 
@@ -108,7 +108,9 @@ def _over_defaults(settings: Settings) -> Config:
         from_scratch = given.model.weights == "none"
         defaults = (_MUON_FROM_SCRATCH if from_scratch else _MUON_FINE_TUNING) | defaults
     if not settings.keys() & {"epochs", "rounds"}:
-        if given.partition.clients == 0:  # Invited sites' image counts are not known yet.
+        if is_streamed(given):
+            defaults |= {} if settings.keys() & _LENGTH_OF_A_ROUND else {"train.epochs": "auto"}
+        elif given.partition.clients == 0:  # Invited sites' image counts are not known yet.
             defaults |= {"rounds": FEDSGD_ROUNDS} if given.strategy.name == "fedsgd" else {}
         elif given.strategy.name == "fedsgd" or not settings.keys() & _LENGTH_OF_A_ROUND:
             defaults["epochs"] = _USUAL_EPOCHS

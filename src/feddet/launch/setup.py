@@ -12,6 +12,7 @@ from feddet.config.unused import unused, without_unused
 from feddet.data.cache import CachedImages, require_cache
 from feddet.data.plan import DataPlan, plan_again, plan_data
 from feddet.errors import FeddetError
+from feddet.federation.build import against_default
 from feddet.launch.choices import resolve_config
 from feddet.launch.credentials import read_authority
 from feddet.launch.request import require_outside_data
@@ -88,11 +89,16 @@ def create_run(
     _require_free(run, plan)
     require_cache()
     config = resolve_config(requested, plan)
+    if conflict := against_default(requested):
+        say(f"note: the strategy is {config.strategy.name}, since {conflict}")
     for note in [*plan.notes, *sorted(set(unused(config)) - set(unused(requested)))]:
         say(f"note: {note}")
     config = without_unused(config)
     say(summary_of(plan))
-    for line in (*method_of(config), *([] if requested.train.threads else idle_cores(config))):
+    for line in (
+        *method_of(config, plan),
+        *([] if requested.train.threads else idle_cores(config)),
+    ):
         say(line)
 
     # Importing torch takes seconds, so it waits until the quick checks have passed.

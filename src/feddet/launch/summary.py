@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 from feddet.config.model import Config
 from feddet.data.plan import DataPlan
 from feddet.data.sample import Sample
-from feddet.federation.build import declarations, dp_sgd
+from feddet.federation.build import declarations, dp_sgd, is_streamed, protections
+from feddet.federation.step_plan import SiteSize, batch_sizes, steps_in_round
 from feddet.machine import cores
 
 
@@ -16,21 +17,33 @@ def summary_of(plan: DataPlan) -> str:
     return f"training images: {clients or 'none here'}; {scored}"
 
 
-def method_of(config: Config) -> Iterator[str]:
+def method_of(config: Config, plan: DataPlan) -> Iterator[str]:
     train = config.train
     parts = [f"{config.strategy.name}, {config.rounds:,} rounds", f"batch {train.images_per_step}"]
     if private := dp_sgd(config):
         parts[-1] = f"batches of {100 * private.sample_rate:g}% of a site's images"
+    elif is_streamed(config):
+        parts[-1] = _steps_of(config, plan)
     if config.strategy.mask_absent:
         parts.append("absent classes masked")
-    if train.augment.crop:
+    if train.augment.crop not in (0, "auto"):
         parts.append(f"crops of {train.augment.crop} pixels")
-    if train.freeze_batchnorm_from:
+    if train.freeze_batchnorm_from and not is_streamed(config):
         parts.append(f"BatchNorm frozen from round {train.freeze_batchnorm_from}")
     yield f"method: {', '.join(parts)}"
-    yield from config.protections()
+    yield from protections(config)
     if (most := declarations(config).most_clients) and (config.partition.clients or 0) > most:
         yield f"note: this secure sum takes at most {most} clients, so each round draws that many"
+
+
+def _steps_of(config: Config, plan: DataPlan) -> str:
+    if len(plan.shares) < config.participation.min_clients:
+        return "their steps to be planned once the sites have joined"
+    sites = {name: SiteSize(share.size) for name, share in plan.shares.items() if share.size}
+    steps = steps_in_round(sites, config)
+    images = sum(batch_sizes(sites, steps, config).values())
+    epochs = f"{config.epochs:g} epochs, " if config.epochs else ""
+    return f"{epochs}{steps * config.rounds:,} steps of {images:,} images"
 
 
 def idle_cores(config: Config) -> Iterator[str]:

@@ -14,10 +14,10 @@ _WORDS_A_BLOCK = 1 << 16  # few enough to stay in the cache
 _ZEROS = memoryview(bytes(4 * _WORDS_A_BLOCK))
 
 
-def add_mask(row: Words, key: bytes, sign: int) -> None:
-    """Add or subtract, modulo 2³², the words that `key` expands to."""
+def add_mask(row: Words, key: bytes, sign: int, nonce: int = 0) -> None:
+    """Add or subtract, modulo 2³², the words that `key` and `nonce` expand to."""
     operation = np.add if sign > 0 else np.subtract
-    for part, words in _beside_stream(row, key):
+    for part, words in _beside_stream(row, key, nonce):
         operation(part, words, out=part)
 
 
@@ -38,8 +38,8 @@ def add_gaussian(array: NDArray[Any], deviation: float) -> None:
         part[:] = part + deviation * ndtri(uniform(part.size))
 
 
-def _beside_stream(row: Words, key: bytes) -> Iterator[tuple[Words, Words]]:
-    stream = Cipher(algorithms.AES(key), modes.CTR(bytes(16))).encryptor()
+def _beside_stream(row: Words, key: bytes, nonce: int) -> Iterator[tuple[Words, Words]]:
+    stream = Cipher(algorithms.AES(key), modes.CTR(nonce.to_bytes(8) + bytes(8))).encryptor()
     words = np.empty(min(row.size, _WORDS_A_BLOCK) + 4, "<u4")  # the library wants a spare block
     for start in range(0, row.size, _WORDS_A_BLOCK):
         part = row[start : start + _WORDS_A_BLOCK]

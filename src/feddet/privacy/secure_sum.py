@@ -10,7 +10,7 @@ authority other than the aggregator.
 """
 
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from Cryptodome.Protocol.SecretSharing import Shamir
 from cryptography.exceptions import InvalidTag
@@ -50,7 +50,7 @@ class Participant:
 
     def sealed_shares(self, task: pb.SecureTask) -> pb.Shares:
         self._check(task, task.keys)
-        if not are_sound(task.keys.values()):  # later, `_agreed` tries each key as it is used
+        if not are_sound(task.keys.values()):  # later, `agreed` tries each key as it is used
             raise Breach("a key is unusable")
         names, sealed = sorted(task.keys), {}
         own, masking = (
@@ -99,11 +99,15 @@ class Participant:
             raise Breach("a key stands twice")
 
     def _cipher(self, task: pb.SecureTask, other: str) -> AESGCM:
-        return AESGCM(_agreed(self._sealing, task.keys[other].sealing, b"sealing"))
+        return AESGCM(agreed(self._sealing, task.keys[other].sealing, b"sealing"))
 
 
 def are_sound(pairs: Iterable[pb.PublicKeys]) -> bool:
-    keys, probe = [k for p in pairs for k in (p.sealing, p.masking)], X25519PrivateKey.generate()
+    return are_usable([key for pair in pairs for key in (pair.sealing, pair.masking)])
+
+
+def are_usable(keys: Sequence[bytes]) -> bool:
+    probe = X25519PrivateKey.generate()
     try:
         for key in keys:
             probe.exchange(X25519PublicKey.from_public_bytes(key))  # refuses a point of low order
@@ -136,7 +140,7 @@ def _add_pairwise_masks(
     keys: Mapping[str, pb.PublicKeys],
 ) -> None:
     for other in others:
-        add_mask(row, _agreed(key, keys[other].masking, b"pair mask"), 1 if name > other else -1)
+        add_mask(row, agreed(key, keys[other].masking, b"pair mask"), 1 if name > other else -1)
 
 
 def _seeds(content: bytes) -> list[bytes]:
@@ -159,7 +163,7 @@ def _public(key: X25519PrivateKey) -> bytes:
     return key.public_key().public_bytes_raw()
 
 
-def _agreed(own: X25519PrivateKey, theirs: bytes, purpose: bytes) -> bytes:
+def agreed(own: X25519PrivateKey, theirs: bytes, purpose: bytes) -> bytes:
     try:
         return _derived(own.exchange(X25519PublicKey.from_public_bytes(theirs)), purpose)
     except ValueError:

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 
 from feddet.config.loading import settings_of
 from feddet.config.model import Config
+from feddet.federation.build import protections
 from feddet.logs import printable
 from feddet.report import comparison, groups, tables, units
 from feddet.report.comparison import Model
@@ -120,7 +121,11 @@ def _template() -> Template:
         "means": tables.means,
         "thousands": "{:,}".format,
     }
-    environment.globals |= {"summary_of": groups.summary_of, "version": version("feddet")}
+    environment.globals |= {
+        "summary_of": groups.summary_of,
+        "protections": protections,
+        "version": version("feddet"),
+    }
     return environment.get_template("page.html")
 
 

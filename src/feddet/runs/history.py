@@ -123,6 +123,14 @@ class History:
             )
             self._write_round(record.round, None, cost_so_far)
 
+    def replace_updates(self, number: int, records: Iterable[UpdateRecord]) -> None:
+        with self._db:
+            self._db.execute("DELETE FROM updates WHERE round = ?", (number,))
+            self._db.executemany(
+                "INSERT INTO updates VALUES (?, ?, ?)",
+                [(number, record.client, record.model_dump_json()) for record in records],
+            )
+
     def remove_update(self, number: int, client: str) -> None:
         with self._db:
             self._db.execute("DELETE FROM updates WHERE round = ? AND client = ?", (number, client))

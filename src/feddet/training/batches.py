@@ -1,5 +1,6 @@
 """A client's batches. Each is a function of its step alone, so training can resume anywhere."""
 
+import itertools
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -117,6 +118,21 @@ class Batches:
                     yield ahead.popleft().result()
             yield from (batch.result() for batch in ahead)
 
-    def _shuffle(self, epoch: int) -> Ints:
-        rng = seeds.generator(self._config.seed, "order", self._client, epoch)
+    def of_step(
+        self, round_number: int, step: int, steps: int, size: int, draw: str
+    ) -> Iterator[Batch]:
+        """One batch of a round of many steps, and then others, to take its place if it fails.
+
+        A batch holds no image twice. Another `draw` gives other batches.
+        """
+        count, label = len(self._images), (self._client, round_number, draw)
+        order = self._order(round_number, draw)
+        progress = (round_number - 1 + (step + 0.5) / steps) / self._config.rounds
+        for tries in itertools.count():
+            places = (step + tries) * size + np.arange(min(size, count))
+            rng = seeds.generator(self._config.seed, "batch", *label, step, tries)
+            yield self.drawn(order[places % count].tolist(), progress, rng)
+
+    def _shuffle(self, *epoch: int | str) -> Ints:
+        rng = seeds.generator(self._config.seed, "order", self._client, *epoch)
         return rng.permutation(len(self._images))

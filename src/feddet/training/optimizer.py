@@ -66,17 +66,24 @@ class LocalOptimizer:
             parameter.grad = None
 
     @torch.no_grad()
-    def step(self, lr: float, weight_decay: float) -> bool:
-        """Use up the parameters' gradients. Returns False, and changes nothing, if not finite."""
-        parameters = list(self._parameters.values())
+    def take_gradients(self) -> list[Tensor] | None:
+        """Off the parameters, and clipped. None if they are not finite."""
+        parameters = self._parameters.values()
         gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in parameters]
         self.clear_gradients()
         norm = torch.nn.utils.get_total_norm(gradients, foreach=True).item()
         if not math.isfinite(norm):
-            return False
+            return None
         if norm > (limit := self._train.clip_norm or math.inf):
             torch._foreach_mul_(gradients, limit / norm)
+        return gradients
 
+    @torch.no_grad()
+    def step(self, lr: float, weight_decay: float) -> bool:
+        """Use up the parameters' gradients. Returns False, and changes nothing, if not finite."""
+        if (gradients := self.take_gradients()) is None:
+            return False
+        parameters = list(self._parameters.values())
         if self._sums:
             torch._foreach_add_(list(self._sums.values()), gradients)
         if self._anchor:

@@ -6,12 +6,14 @@ that a site carries over comes with its job, and leaves with its tally.
 
 import math
 import random
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import islice
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from pydantic import BaseModel
 from torch.amp.grad_scaler import GradScaler
 
@@ -20,7 +22,7 @@ from feddet.detectors.device import device_of
 from feddet.detectors.interface import Detector
 from feddet.detectors.masking import ClassMask
 from feddet.detectors.out_of_memory import PassSize
-from feddet.detectors.state import batchnorms, load_state, named_tensors, read_state
+from feddet.detectors.state import batchnorms, load_state, named_tensors, read_state, to_array
 from feddet.errors import FeddetError
 from feddet.federation.build import declarations
 from feddet.federation.schedule import rates
@@ -93,7 +95,7 @@ class Trainer:
         for name, parameter in detector.network.named_parameters():
             parameter.requires_grad_(name in trained)
         parameters = {n: t for n, t in named_tensors(detector.network).items() if n in trained}
-        self._parameters = list(parameters.values())
+        self._names, self._parameters = list(parameters), list(parameters.values())
         self.optimizer = LocalOptimizer(parameters, schema, config.train, detector.precision)
         self._batchnorms = {
             name: (layer, layer.momentum) for name, layer in batchnorms(detector.network).items()
@@ -115,7 +117,7 @@ class Trainer:
             load_state(self._detector, job.problem.weights)
             tally.state = job.state.model_copy(deep=True)
         self.optimizer.begin(job.problem, snapshot or job.moments)
-        self._set_modes(job)
+        self._set_modes(job.round_number, job.batches.per_round)
         self._compile_if_it_pays(job.batches.per_round * self.config.rounds)
 
         threads = _PREFETCH_THREADS if self.device.type == "cuda" else 0
@@ -132,6 +134,26 @@ class Trainer:
                 if tally.state.skips_in_a_row >= _MAX_SKIPS_IN_A_ROW:
                     raise Diverged(job.round_number)
             yield
+
+    def gradient(
+        self, weights: Tensors, draws: Iterable[Batch], round_number: int, state: TrainerState
+    ) -> tuple[Tensors, dict[str, float]]:
+        """The clipped gradient and the losses, of the first of those batches that is finite."""
+        self._first_buffers.restore()
+        load_state(self._detector, weights)
+        self._set_modes(round_number, steps=1)
+        self._compile_if_it_pays(0)
+        gradient: dict[str, NDArray[np.float32]] = {}
+
+        def use() -> bool:
+            taken = self.optimizer.take_gradients() or ()
+            gradient.update(zip(self._names, map(to_array, taken), strict=False))
+            return bool(taken)
+
+        for batch in islice(draws, _MAX_SKIPS_IN_A_ROW):
+            if (losses := self._use_gradient(batch, use, state)) is not None:
+                return gradient, losses
+        raise Diverged(round_number)
 
     def snapshot(self) -> Tensors:
         weights = read_state(self._detector, self.schema.trained())
@@ -205,12 +227,12 @@ class Trainer:
         self.optimizer.clear_gradients()
         self._buffers_before_step.restore()
 
-    def _set_modes(self, job: Job) -> None:
+    def _set_modes(self, round_number: int, steps: int) -> None:
         self._detector.network.train()
-        all_frozen = self.config.train.is_batchnorm_frozen(job.round_number)
+        all_frozen = self.config.train.is_batchnorm_frozen(round_number)
         all_frozen |= not self.declared.allows(Trait.BATCHNORM_STATISTICS)
         # However short the round, the statistics must keep up with the weights.
-        needed = min(_FASTEST_BATCHNORM_MOMENTUM, 3 / job.batches.per_round)
+        needed = min(_FASTEST_BATCHNORM_MOMENTUM, 3 / steps)
         for name, (layer, momentum) in self._batchnorms.items():
             layer.momentum = max(momentum or 0, needed)
             if all_frozen or self.schema.root[name].kind == Kind.FIXED:

@@ -6,6 +6,7 @@ isort:skip_file
 from collections import abc as _abc
 from feddet.v1 import privacy_pb2 as _privacy_pb2
 from feddet.v1 import scores_pb2 as _scores_pb2
+from feddet.v1 import steps_pb2 as _steps_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
@@ -42,6 +43,10 @@ class _ArtifactEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Artifact.Val
     """Under a lossy preset: the coded delta that takes the weights of `round` - 1 to those of `round`."""
     ARTIFACT_TRIAL: _Artifact.ValueType  # 6
     """For the evaluator only: the weights that the gate is trying."""
+    ARTIFACT_REPLICA: _Artifact.ValueType  # 7
+    """Under `sync`: the global model as it is now, with its grid and version. It is only the last
+    move, if `held` is the version before.
+    """
 
 class Artifact(_Artifact, metaclass=_ArtifactEnumTypeWrapper): ...
 
@@ -60,6 +65,10 @@ ARTIFACT_STEP: Artifact.ValueType  # 5
 """Under a lossy preset: the coded delta that takes the weights of `round` - 1 to those of `round`."""
 ARTIFACT_TRIAL: Artifact.ValueType  # 6
 """For the evaluator only: the weights that the gate is trying."""
+ARTIFACT_REPLICA: Artifact.ValueType  # 7
+"""Under `sync`: the global model as it is now, with its grid and version. It is only the last
+move, if `held` is the version before.
+"""
 Global___Artifact: _TypeAlias = Artifact  # noqa: Y015
 
 @_typing.final
@@ -121,6 +130,11 @@ class AttendRequest(_message.Message):
     HELLO_FIELD_NUMBER: _builtins.int
     PROGRESS_FIELD_NUMBER: _builtins.int
     GOODBYE_FIELD_NUMBER: _builtins.int
+    READY_FIELD_NUMBER: _builtins.int
+    STEP_FIELD_NUMBER: _builtins.int
+    CHUNK_FIELD_NUMBER: _builtins.int
+    chunk: _builtins.bytes
+    """A first part of the payload of the `step` that follows, so that no message is large."""
     @_builtins.property
     def hello(self) -> Global___Hello: ...
     @_builtins.property
@@ -129,18 +143,25 @@ class AttendRequest(_message.Message):
     def goodbye(self) -> Global___Goodbye:
         """The answer to Finished. The aggregator stays up a while for members that have not sent it."""
 
+    @_builtins.property
+    def ready(self) -> _steps_pb2.Ready: ...
+    @_builtins.property
+    def step(self) -> _steps_pb2.StepAnswer: ...
     def __init__(
         self,
         *,
         hello: Global___Hello | None = ...,
         progress: Global___Progress | None = ...,
         goodbye: Global___Goodbye | None = ...,
+        ready: _steps_pb2.Ready | None = ...,
+        step: _steps_pb2.StepAnswer | None = ...,
+        chunk: _builtins.bytes = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["goodbye", b"goodbye", "hello", b"hello", "kind", b"kind", "progress", b"progress"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "goodbye", b"goodbye", "hello", b"hello", "kind", b"kind", "progress", b"progress", "ready", b"ready", "step", b"step"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["goodbye", b"goodbye", "hello", b"hello", "kind", b"kind", "progress", b"progress"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "goodbye", b"goodbye", "hello", b"hello", "kind", b"kind", "progress", b"progress", "ready", b"ready", "step", b"step"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["hello", "progress", "goodbye"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["hello", "progress", "goodbye", "ready", "step", "chunk"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -232,6 +253,11 @@ class AttendResponse(_message.Message):
     SCORE_FIELD_NUMBER: _builtins.int
     FINISHED_FIELD_NUMBER: _builtins.int
     SECURE_FIELD_NUMBER: _builtins.int
+    COHORT_FIELD_NUMBER: _builtins.int
+    STEP_FIELD_NUMBER: _builtins.int
+    CHUNK_FIELD_NUMBER: _builtins.int
+    chunk: _builtins.bytes
+    """Not a task, but a first part of the payload of the `step` that follows."""
     @_builtins.property
     def train(self) -> Global___TrainTask: ...
     @_builtins.property
@@ -240,6 +266,10 @@ class AttendResponse(_message.Message):
     def finished(self) -> Global___Finished: ...
     @_builtins.property
     def secure(self) -> _privacy_pb2.SecureTask: ...
+    @_builtins.property
+    def cohort(self) -> _steps_pb2.CohortTask: ...
+    @_builtins.property
+    def step(self) -> _steps_pb2.StepTask: ...
     def __init__(
         self,
         *,
@@ -247,12 +277,15 @@ class AttendResponse(_message.Message):
         score: Global___ScoreTask | None = ...,
         finished: Global___Finished | None = ...,
         secure: _privacy_pb2.SecureTask | None = ...,
+        cohort: _steps_pb2.CohortTask | None = ...,
+        step: _steps_pb2.StepTask | None = ...,
+        chunk: _builtins.bytes = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["finished", b"finished", "score", b"score", "secure", b"secure", "task", b"task", "train", b"train"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "cohort", b"cohort", "finished", b"finished", "score", b"score", "secure", b"secure", "step", b"step", "task", b"task", "train", b"train"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["finished", b"finished", "score", b"score", "secure", b"secure", "task", b"task", "train", b"train"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "cohort", b"cohort", "finished", b"finished", "score", b"score", "secure", b"secure", "step", b"step", "task", b"task", "train", b"train"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_task: _TypeAlias = _typing.Literal["train", "score", "finished", "secure"]  # noqa: Y015
+    _WhichOneofReturnType_task: _TypeAlias = _typing.Literal["train", "score", "finished", "secure", "cohort", "step", "chunk"]  # noqa: Y015
     _WhichOneofArgType_task: _TypeAlias = _typing.Literal["task", b"task"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_task) -> _WhichOneofReturnType_task | None: ...
 
@@ -420,10 +453,12 @@ class PullRequest(_message.Message):
     ROUND_FIELD_NUMBER: _builtins.int
     CLIENT_FIELD_NUMBER: _builtins.int
     OFFSET_FIELD_NUMBER: _builtins.int
+    HELD_FIELD_NUMBER: _builtins.int
     artifact: Global___Artifact.ValueType
     round: _builtins.int
     client: _builtins.str
     offset: _builtins.int
+    held: _builtins.str
     def __init__(
         self,
         *,
@@ -431,10 +466,11 @@ class PullRequest(_message.Message):
         round: _builtins.int = ...,
         client: _builtins.str = ...,
         offset: _builtins.int = ...,
+        held: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["artifact", b"artifact", "client", b"client", "offset", b"offset", "round", b"round"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["artifact", b"artifact", "client", b"client", "held", b"held", "offset", b"offset", "round", b"round"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -15,6 +15,7 @@ import grpc
 
 from feddet.v1 import federation_pb2 as pb
 from feddet.v1.federation_pb2_grpc import FederationServiceStub
+from feddet.wire.chunks import Assembler, in_chunks
 from feddet.wire.connection import Connection
 from feddet.wire.retries import Backoff
 
@@ -50,8 +51,11 @@ class Session:
 
     def report(self, progress: pb.Progress) -> None:
         if self._outbox.empty():  # else the stream is down, and old progress is of no use
-            request = pb.AttendRequest(progress=progress)
-            _shared_loop().call_soon_threadsafe(self._outbox.put_nowait, request)
+            self.send(pb.AttendRequest(progress=progress))
+
+    def send(self, request: pb.AttendRequest) -> None:
+        """If the stream breaks it may be lost, and then its task comes again."""
+        _shared_loop().call_soon_threadsafe(self._outbox.put_nowait, request)
 
     def leave(self) -> None:
         self._listening.cancel()
@@ -75,9 +79,12 @@ class Session:
         async with self.connection.open_async_channel() as channel:
             call = FederationServiceStub(channel).Attend()
             speaking = asyncio.create_task(self._speak(call))
+            assembler = Assembler()
             try:
-                async for task in call:
+                async for part in call:
                     touch_heartbeat()
+                    if (task := assembler.whole(part)) is None:
+                        continue
                     self._task = task
                     self._news.set()
                     if task.HasField("finished"):
@@ -96,7 +103,8 @@ class Session:
                 try:
                     async with asyncio.timeout(_IDLE_S):
                         request = await self._outbox.get()
-                    await call.write(request)
+                    for part in in_chunks(request):
+                        await call.write(part)
                 except TimeoutError:
                     pass
                 touch_heartbeat()

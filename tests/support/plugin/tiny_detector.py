@@ -1,6 +1,7 @@
 """A real detector of a few thousand weights, added the way that a user's package would add one."""
 
 import os
+import time
 
 import torch
 from torch import nn
@@ -11,6 +12,7 @@ from feddet.detectors.interface import Detector
 
 STRIDE = 16
 BROKEN_LABEL = "TINY_BROKEN_LABEL"  # names a label whose boxes make the loss NaN
+SECONDS_PER_IMAGE = "TINY_SECONDS_PER_IMAGE"  # that it sleeps, as a slow machine
 MOST_THREADS = "TINY_MOST_THREADS"  # with more, the network fails
 
 
@@ -27,6 +29,7 @@ class Tiny(Detector):
 
     def _predict(self, images):
         assert torch.get_num_threads() <= float(os.environ.get(MOST_THREADS, "inf"))
+        time.sleep(len(images) * float(os.environ.get(SECONDS_PER_IMAGE, 0)))
         with self.autocast(images):
             return self.network(images).float().permute(0, 2, 3, 1)
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Generator
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
+from feddet.config.model import Config
 from feddet.federation import build
 from feddet.runs.budgets import Budgets
 from feddet.runs.directory import RunDirectory
@@ -37,9 +38,9 @@ class Run:
         self.budgets = Budgets(connection, self.config)
         self.presence = Presence(clock)
 
-    def end_at(self, number: int) -> None:
-        """Make that round the last, for good."""
-        self.config = self.config.with_rounds(number)
+    def reconfigure(self, config: Config) -> None:
+        """For good. The stages stay as they were built."""
+        self.config = config
         self.manifest = self.manifest.model_copy(update={"config": self.config})
         self.directory.write_manifest(self.manifest)
 

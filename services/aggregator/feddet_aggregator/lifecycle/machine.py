@@ -97,7 +97,6 @@ class Lifecycle:
 
     def hear(self, name: str, message: pb.AttendRequest) -> None:
         """Progress and goodbyes come often and end no wait of the flows, so this is no event."""
-        self.run.presence.note_activity(name)
         if message.HasField("goodbye"):
             self.run.presence[name].said_goodbye = True
         else:
@@ -115,8 +114,7 @@ class Lifecycle:
     @event
     def reply(self, name: str, kind: str, tag: object, reply: object) -> None:
         request = self._expecting(name, kind, tag)
-        request.check(reply)
-        request.replies[name] = reply
+        request.replies[name] = request.accept(name, reply)
         request.quorum.answer(name)
 
     def require_update(self, name: str, number: int, attempt: bytes | None = None) -> None:
@@ -160,6 +158,13 @@ class Lifecycle:
         self._withdraw(name, request)
 
     @event
+    def leave_cohort(self, name: str, tag: object, why: str) -> None:
+        request = self._expecting(name, "step", tag)
+        where = {"round": self.training.number, "client": name}
+        log.info("it needs a new cohort: %s", printable(why), extra=where)
+        self._withdraw(name, request)
+
+    @event
     def report_budget(self, name: str, budget: Budget) -> None:
         if not self.run.budgets.are_kept:
             raise invalid("malformed", "this run has no differential privacy")
@@ -174,7 +179,8 @@ class Lifecycle:
         """Returns whether there was such a client or invitation."""
         for request in self.requests:
             self._withdraw(name, request)
-        return self.run.members.revoke(name)
+        self.run.presence[name].is_revoked = is_known = self.run.members.revoke(name)
+        return is_known
 
     def _expecting(self, name: str, kind: str, tag: object) -> Request:
         request = self.requests.awaiting(name)

@@ -20,6 +20,7 @@ class Standing:
     problem: str = ""
     failed_round: int | None = None
     said_goodbye: bool = False
+    is_revoked: bool = False  # since this process started, which spares a step the database
 
 
 class Presence:

@@ -10,7 +10,7 @@ from feddet.v1.federation_pb2 import AttendResponse
 from feddet_aggregator.lifecycle.context import Flow, Run
 
 # The last three are the fields of a SecureAnswer.
-Kind = Literal["update", "counts", "scores", "keys", "sealed", "revealed"]
+Kind = Literal["update", "counts", "scores", "ready", "step", "keys", "sealed", "revealed"]
 
 
 @dataclass(eq=False)
@@ -20,7 +20,8 @@ class Request:
     task_for: Callable[[Member], AttendResponse]
     quorum: Quorum = field(default_factory=Quorum)
     round: int | None = None  # a client that has failed in this round will not reply
-    check: Callable[[Any], None] = lambda _: None  # of a reply; it raises a Refusal
+    # From a member's name and its reply to what is kept of that. It may raise a Refusal.
+    accept: Callable[[str, Any], Any] = lambda _, reply: reply
     replies: dict[str, Any] = field(default_factory=dict)
     opened_at: float = 0.0
 

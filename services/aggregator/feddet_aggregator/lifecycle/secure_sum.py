@@ -131,7 +131,7 @@ class SecureCollector(Collector):
             return AttendResponse(secure=self._view_of(member, kind))
 
         request = Request(kind, self._transcript.attempt, task_for, quorum, self._number)
-        request.check = partial(self._check, request)
+        request.accept = partial(self._checked, request)
         return request
 
     def _view_of(self, member: Member, kind: str) -> pb.SecureTask:
@@ -147,7 +147,7 @@ class SecureCollector(Collector):
             survivors=known.survivors,
         )
 
-    def _check(self, request: Request, answer: pb.SecureAnswer) -> None:
+    def _checked(self, request: Request, _: str, answer: pb.SecureAnswer) -> pb.SecureAnswer:
         def lengths(shares: pb.Shares) -> dict[str, int]:
             return {name: len(content) for name, content in shares.by_client.items()}
 
@@ -164,3 +164,4 @@ class SecureCollector(Collector):
             )
         if not is_sound:
             raise invalid("malformed", "expected new X25519 keys, or one share for each client")
+        return answer

@@ -22,10 +22,12 @@ from feddet_aggregator.lifecycle.context import Flow, Run
 from feddet_aggregator.lifecycle.requests import Requests
 from feddet_aggregator.lifecycle.scoring import Scoring
 from feddet_aggregator.lifecycle.secure_sum import SecureCollector
-from feddet_aggregator.lifecycle.validation_gate import RoundValidator
+from feddet_aggregator.lifecycle.stepping import StepCollector
+from feddet_aggregator.lifecycle.validation_gate import RoundValidator, WholeRoundValidator
 from feddet_aggregator.store import disk
 from feddet_aggregator.store.broadcasts import Broadcasts
 from feddet_aggregator.store.global_model import GlobalModel
+from feddet_aggregator.store.live_model import LiveModel
 
 log = logging.getLogger(__name__)
 
@@ -42,16 +44,22 @@ class State(Enum):
     FINISHED = auto()
 
 
+def _parts_of(run: Run, requests: Requests) -> tuple[GlobalModel, Collector, type[RoundValidator]]:
+    if steps := run.algorithm.steps:
+        live = LiveModel(run, steps)
+        return live, StepCollector(run, requests, live, steps), WholeRoundValidator
+    model, is_masked = GlobalModel(run), run.declared.has(Trait.MASKED)
+    collector = SecureCollector(run, requests, model) if is_masked else Collector(run, requests)
+    return model, collector, RoundValidator
+
+
 class Training:
     def __init__(self, run: Run, requests: Requests, scoring: Scoring) -> None:
         self._run, self._scoring = run, scoring
-        self.broadcasts, self.model = Broadcasts(run), GlobalModel(run)
-        is_masked = run.declared.has(Trait.MASKED)
-        self.collector = (
-            SecureCollector(run, requests, self.model) if is_masked else Collector(run, requests)
-        )
-        gate = build.validation_gate(run.config)
-        self._validator = gate and RoundValidator(run, scoring, self.model, gate)
+        self.broadcasts = Broadcasts(run)
+        self.model, self.collector, validator = _parts_of(run, requests)
+        gate, is_masked = build.validation_gate(run.config), run.declared.has(Trait.MASKED)
+        self._validator = gate and validator(run, scoring, self.model, gate)
         self.number = run.history.committed() + 1  # the round that is open, or will be next
         self.state = self._opening()
         self.counted = run.history.last_counted()  # each client's latest update
@@ -101,7 +109,7 @@ class Training:
         if self.number == 1:
             raise FeddetError("the privacy budget was used up before any round could be committed")
         log.warning("the privacy budget is used up: the run ends", extra={"round": self.number - 1})
-        self._run.end_at(self.number - 1)
+        self._run.reconfigure(self._run.config.with_rounds(self.number - 1))
         self._scoring.end_early()
         return State.FINISHING
 

@@ -1,6 +1,7 @@
 """What a client may claim, in its hello and in an update's header."""
 
 import math
+from collections.abc import Mapping
 
 from feddet.config.model import Config
 from feddet.federation.build import declarations
@@ -40,10 +41,14 @@ def check_header(client: Member, header: pb.UpdateHeader, config: Config) -> Non
         _check_self_labelled(client, header, config)
     else:
         _check_counts(client, header, config)
-    if not all(map(math.isfinite, [header.train_seconds, *header.losses.values()])):
+    check_measures(header.train_seconds, header.losses)
+
+
+def check_measures(train_seconds: float, losses: Mapping[str, float]) -> None:
+    if not all(map(math.isfinite, [train_seconds, *losses.values()])):
         raise invalid("not_finite", "a loss or the time is NaN or infinite")
-    names_fit = all(n.isidentifier() and len(n) <= _MAX_LOSS_NAME for n in header.losses)
-    if header.train_seconds < 0 or len(header.losses) > _MAX_LOSSES or not names_fit:
+    names_fit = all(n.isidentifier() and len(n) <= _MAX_LOSS_NAME for n in losses)
+    if train_seconds < 0 or len(losses) > _MAX_LOSSES or not names_fit:
         raise invalid("malformed", f"up to {_MAX_LOSSES} losses, with short plain names")
 
 

@@ -102,3 +102,17 @@ class RoundValidator:
         scores, _ = yield from self._scoring.ask_evaluator(task)
         self._scoring.tried[sha256] = scores.global_model
         return scores
+
+
+class WholeRoundValidator(RoundValidator):
+    """For a round of many steps, in which no client has a model of its own to be judged by."""
+
+    def left_out(self, number: int, records: Records, last: Records) -> Flow[Records]:
+        known = self._run.history.scores(number - 1)
+        self._scoring.tried.clear()
+        before = (known or (yield from self._tried(number, {}, {}))).global_model
+        after = (yield from self._tried(number, records, {})).global_model
+        if after.map50 >= (least := self._least_acceptable(before)):
+            return {}
+        log.warning("rolled back: mAP50 would fall under %.3f", least, extra={"round": number})
+        return {c: r.model_copy(update={"verdict": "rolled_back"}) for c, r in records.items()}

@@ -114,8 +114,8 @@ class RunCollector(Collector):
         last = [u for client in clients if (u := self._training.counted.get(client.name))]
         confident = [([u.client], u.confident) for u in last]
         yield _gauge("client_labelled_ratio", "Of its last round's images.", ["client"], confident)
-        is_masked = self._run.declared.has(Trait.MASKED)
-        norms = [([update.client], update.norm) for update in last if not is_masked]
+        is_summed = any(map(self._run.declared.has, (Trait.MASKED, Trait.STREAMED)))
+        norms = [([update.client], update.norm) for update in last if not is_summed]
         yield _gauge("client_update_norm", "Of its last counted delta.", ["client"], norms)
         seconds = [([update.client], update.train_seconds) for update in last]
         yield _gauge("client_train_duration_seconds", "Of its last round.", ["client"], seconds)

@@ -1,7 +1,7 @@
 """Which file a Pull may have, and its chunks."""
 
 import asyncio
-import os
+import io
 from collections.abc import AsyncGenerator
 from pathlib import Path
 from typing import BinaryIO
@@ -14,19 +14,29 @@ from feddet.wire.transport import CHUNK_BYTES
 from feddet_aggregator.lifecycle.context import Run
 from feddet_aggregator.lifecycle.machine import Lifecycle
 from feddet_aggregator.refusals import forbidden, invalid, outdated
+from feddet_aggregator.store.live_model import LiveModel
 
 
 async def download(
     lifecycle: Lifecycle, member: Member, request: pb.PullRequest
 ) -> AsyncGenerator[pb.PullResponse, None]:
+    file: BinaryIO
+    sha256: str | None
     try:
-        path, sha256 = await _locate(lifecycle, member, request)
-        file = _opened(lifecycle.run, path, sha256)  # once open, it outlives any pruning
+        model = lifecycle.training.model
+        if request.artifact == pb.ARTIFACT_REPLICA and isinstance(model, LiveModel):
+            content, sha256 = await asyncio.shield(
+                asyncio.wrap_future(model.replica_for(request.held))
+            )
+            file = io.BytesIO(content)
+        else:
+            path, sha256 = await _locate(lifecycle, member, request)
+            file = _opened(lifecycle.run, path, sha256)  # once open, it outlives any pruning
     except FileNotFoundError:
         detail = f"round {request.round} has no such file, or has it no longer"
         raise outdated("gone", detail) from None
     with file:
-        size = os.fstat(file.fileno()).st_size
+        size = file.seek(0, io.SEEK_END)
         yield pb.PullResponse(sha256=sha256 or "", size=size)
         file.seek(min(request.offset, size))
         while chunk := file.read(CHUNK_BYTES):

@@ -15,6 +15,7 @@ from feddet.runs.members import Member, Role
 from feddet.scoring.score import RoundScores
 from feddet.v1 import federation_pb2 as pb
 from feddet.wire.certificates import Authority
+from feddet.wire.chunks import Assembler, in_chunks
 from feddet.wire.scores import confusions_from_messages, counts_from_message, score_from_message
 from feddet_aggregator.refusals import Refusal, invalid
 from feddet_aggregator.rpc.authorization import Authorizer, Context
@@ -33,7 +34,6 @@ class FederationService:
         self._run = run = driver.lifecycle.run
         self._description = pb.GetRunResponse(
             run_id=run.manifest.id,
-            config_json=run.config.model_dump_json(),
             architecture_json=run.manifest.architecture.model_dump_json(),
             schema_json=run.manifest.tensors.model_dump_json(),
         )
@@ -42,7 +42,9 @@ class FederationService:
         async with self._authorizer.admit(context, "GetRun", *Role) as call:
             # A stranger could test guesses at the local labels against it.
             sha256 = self._run.manifest.data_sha256 if call.member.local else ""
-            response = pb.GetRunResponse(data_sha256=sha256)
+            response = pb.GetRunResponse(
+                data_sha256=sha256, config_json=self._run.config.model_dump_json()
+            )
             response.MergeFrom(self._description)
             return response
 
@@ -56,8 +58,7 @@ class FederationService:
             log.info("connected", extra={"client": member.name})
             sender = asyncio.create_task(self._send_tasks(member, context))
             try:
-                async for request in requests:
-                    self._lifecycle.hear(member.name, request)
+                await self._hear(member.name, requests)
             finally:
                 sender.cancel()
                 log.info("disconnected", extra={"client": member.name})
@@ -171,7 +172,38 @@ class FederationService:
             self._run.members.renew(member, der, call.certificate_der)
             return pb.RenewResponse(certificate_pem=issued.public_bytes(Encoding.PEM).decode())
 
+    async def _hear(self, name: str, requests: AsyncIterator[pb.AttendRequest]) -> None:
+        assembler, lifecycle, steps = Assembler(), self._lifecycle, self._run.algorithm.steps
+        try:
+            async for part in requests:
+                self._run.presence.note_activity(name)
+                lifecycle.training.cost.bytes_up += len(part.chunk) + len(part.step.payload)
+                if (request := assembler.whole(part)) is not None:
+                    self._pass_on(name, request)
+                elif assembler.size > (limit := steps.max_bytes if steps else 0):
+                    raise invalid("oversized", f"a step's payload has at most {limit} bytes")
+        except Refusal as refusal:
+            lifecycle.report_failure(name, lifecycle.training.number, str(refusal))
+            raise
+
+    def _pass_on(self, name: str, request: pb.AttendRequest) -> None:
+        lifecycle, step = self._lifecycle, request.step
+        try:
+            if request.HasField("ready"):
+                lifecycle.reply(name, "ready", request.ready.attempt, request.ready)
+            elif step.withdrawal:
+                lifecycle.leave_cohort(name, (step.attempt, step.step), step.withdrawal)
+            elif request.HasField("step"):
+                lifecycle.reply(name, "step", (step.attempt, step.step), step)
+            else:
+                lifecycle.hear(name, request)
+        except Refusal as refusal:
+            if refusal.code != StatusCode.FAILED_PRECONDITION:  # a late answer ends no stream
+                raise
+
     async def _send_tasks(self, member: Member, context: Context) -> None:
         with suppress(grpc.aio.BaseError):  # the stream has broken, and its reader will end too
             async for task in self._driver.tasks_of(member):
-                await context.write(task)
+                for part in in_chunks(task):
+                    await context.write(part)
+                self._lifecycle.training.cost.bytes_down += len(task.step.payload)

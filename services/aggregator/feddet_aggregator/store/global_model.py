@@ -13,8 +13,7 @@ from google.protobuf.message import DecodeError
 from feddet import files
 from feddet.errors import FeddetError
 from feddet.federation.aggregators.mean import Contribution
-from feddet.federation.algorithm import StageStates
-from feddet.federation.stage import BadUpdate, ServerRound
+from feddet.federation.stage import BadUpdate, ServerRound, StageStates
 from feddet.federation.update_check import UpdateCheck
 from feddet.runs.checkpoints import is_intact, verified
 from feddet.runs.directory import RunDirectory
@@ -117,14 +116,14 @@ class GlobalModel:
             for r in records.values()
             if r.weight and not r.verdict
         ]
-        now = ServerRound(
-            number,
-            self._run.manifest.length_at(number),
-            weights,
-            read_transcript(self._directory, number),
-            partial(column_blocks, self._directory.spool),
+        now = replace(
+            self._now(number, weights), transcript=read_transcript(self._directory, number)
         )
         return self._run.algorithm.server_round(contributions, state, now, check)
+
+    def _now(self, number: int, weights: Tensors) -> ServerRound:
+        columns = partial(column_blocks, self._directory.spool)
+        return ServerRound(number, self._run.manifest.length_at(number), weights, columns=columns)
 
     def _path_of(self, record: UpdateRecord) -> Path:
         return self._directory.update(record.round, record.client)

@@ -11,6 +11,7 @@ from feddet.data.sample import Share
 from feddet.detectors.device import placement
 from feddet.detectors.member import join_run
 from feddet.errors import FeddetError
+from feddet.federation.build import protections
 from feddet.launch.summary import too_few_queries
 from feddet.runs.manifest import RunDescription
 from feddet.wire.connection import Connection
@@ -101,7 +102,7 @@ class Host:
             return plan_again(run.config.with_data(self._options.data), run.data_sha256).shares
         share, notes = self._options.own_share(run.config, member.name)
         notes.append(f"training on {share.size:,} images, with {self._options.described()}")
-        for note in [*notes, *run.config.privacy.described()]:
+        for note in [*notes, *protections(run.config)]:
             log.info("%s", note, extra={"client": member.name})
         return {member.name: share}
 

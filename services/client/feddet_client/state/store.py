@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from feddet.errors import FeddetError
-from feddet.federation.algorithm import StageStates
+from feddet.federation.stage import StageStates
 from feddet.tensors.files import TensorFile, joined, save, split, with_prefix, without_prefix
 from feddet.tensors.schema import Tensors
 from feddet.training.trainer import Tally, TrainerState

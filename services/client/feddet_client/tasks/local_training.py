@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from feddet.detectors import threads
+from feddet.detectors.device import peak_gpu_bytes
 from feddet.federation.stage import Trait
 from feddet.federation.strategies.base import LocalProblem, LocalResult
 from feddet.training.batches import Batches
@@ -108,7 +109,7 @@ def _progress(job: Job, tally: Tally, device: torch.device) -> pb.Progress:
         steps=tally.steps,
         planned_steps=job.batches.per_round,
         images_per_second=tally.images / tally.seconds,
-        gpu_memory_bytes=torch.cuda.max_memory_reserved() if device.type == "cuda" else 0,
+        gpu_memory_bytes=peak_gpu_bytes(device),
     )
 
 

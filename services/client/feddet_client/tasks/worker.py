@@ -25,6 +25,7 @@ from feddet_client.tasks.local_training import LocalTraining
 from feddet_client.tasks.masking import Masking
 from feddet_client.tasks.scoring import counts_request
 from feddet_client.tasks.sending import Sender
+from feddet_client.tasks.stepping import Stepping
 
 log = logging.getLogger(__name__)
 
@@ -37,14 +38,20 @@ class Worker:
         self._run, self._detector, self._pause = run, detector, pause
         self._algorithm = build(run.config, run.tensors)
         self._trainer = Trainer(detector, run.tensors, run.config)
+        steps = self._algorithm.steps
+        self._stepping = steps and Stepping(run.config, steps, detector, self._trainer)
         self._pulled: tuple[str, int, Tensors] = ("", 0, {})
 
     @threads.following_load()
     def perform(self, site: Site, task: pb.AttendResponse) -> None:
-        number = max(task.train.round, task.score.round, task.secure.round)
+        number = getattr(task, task.WhichOneof("task") or "").round
         where = {"round": number, "client": site.name}
         try:
-            if task.HasField("train"):
+            if self._stepping and task.HasField("step"):
+                self._stepping.take_step(site, task.step)
+            elif self._stepping and task.HasField("cohort"):
+                self._stepping.get_ready(site, task.cohort)
+            elif not self._stepping and task.HasField("train"):
                 with _withdrawing_on_breach(site, task.train.secure):
                     self._train(site, task.train)
                 log.info("update acknowledged", extra=where)
@@ -52,7 +59,7 @@ class Worker:
                 with _withdrawing_on_breach(site, task.secure):
                     answer = Masking(site.name, site.home.state, task.secure).answer()
                     _submit(site, task.secure, answer)
-            else:
+            elif task.HasField("score"):
                 self._score(site, task.score)
         except Outdated as why:
             log.info("carrying on without this task: %s", why, extra=where)
@@ -68,6 +75,8 @@ class Worker:
 
     def _weights(self, site: Site, number: int, sha256: str) -> Tensors:
         """A site that has just scored a round trains from the same weights next."""
+        if self._stepping:
+            return self._stepping.follower.checkpoint(site, number, sha256)
         if self._pulled[:2] != (site.name, number):
             self._pulled = ("", 0, {})
             weights = weights_of(number, sha256, site.home.state, site.pull, self._algorithm.codec)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
@@ -30,6 +30,13 @@ DELTA = Part((Kind.PARAMETER, Kind.BUFFER, Kind.VARIANCE), "", "coded-delta/")
 VARIATE = Part((Kind.PARAMETER,), "variate/", "coded-variate/")
 
 
+class StepBits(NamedTuple):
+    """For each value of a large tensor, in a round of many steps."""
+
+    up: int  # of a gradient, among at most four clients
+    down: int
+
+
 class Encoder(Protocol):
     """A client's side of a codec, which noise and masks can wrap."""
 
@@ -48,6 +55,7 @@ class Codec(Stage):
 
     is_lossy = False
     steps_kept = 0  # coded steps of the global model, for a client that has fallen behind
+    step_bits: ClassVar[StepBits | None] = None  # with none, steps are exact
     _norm_slack = 1.1
 
     def __init__(self, schema: Schema, part: Part = DELTA) -> None:
@@ -74,6 +82,12 @@ class Codec(Stage):
     def summable(self, largest_value: float) -> SummableCodec:
         """Its form under masks. A codec that has none declares that it is nonlinear."""
         return FixedPoint(self.schema, self.shapes, largest_value)
+
+
+class Auto(Codec):
+    """Exact for a round's one update, and coded for its many steps."""
+
+    step_bits = StepBits(5, 1)
 
 
 class LossyCodec(Codec, ABC):

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from feddet.federation.codecs.base import Contents, LossyCodec
+from feddet.federation.codecs.base import Contents, LossyCodec, StepBits
 from feddet.federation.codecs.fixed_point import FixedPoint, SummableCodec
 from feddet.privacy.randomness import Words
 from feddet.tensors.flat import Layout
@@ -29,6 +29,7 @@ _GROWTH_LEVELS = 2**24
 class Int8(LossyCodec):
     most_clients = 16  # they share the levels out, so with more each would round too coarsely
     steps_kept = 4
+    step_bits = StepBits(8, 8)
 
     def coded_form(self) -> Contents:
         values = {n: ("I8" if n in self.large else "F32", s) for n, s in self.shapes.items()}

@@ -15,7 +15,15 @@ import numpy as np
 import zstandard
 from numpy.typing import NDArray
 
-from feddet.federation.codecs.base import DELTA, VARIATE, Codec, Contents, LossyCodec, Part
+from feddet.federation.codecs.base import (
+    DELTA,
+    VARIATE,
+    Codec,
+    Contents,
+    LossyCodec,
+    Part,
+    StepBits,
+)
 from feddet.federation.stage import BadUpdate, Trait
 from feddet.tensors.schema import Schema, Tensors
 
@@ -36,6 +44,7 @@ class Compact(LossyCodec):
         Trait.NONLINEAR: "each client keeps the signs of values of its own choosing",
         Trait.SPARSE: "most values of a coded update are 0",
     }
+    step_bits = StepBits(4, 1)
     density = 0.5  # about the share of the large parameters' values that is kept
 
     def __init__(self, schema: Schema, part: Part = DELTA) -> None:
@@ -94,6 +103,7 @@ class Compact(LossyCodec):
 
 
 class Minimal(Compact):
+    step_bits = StepBits(3, 1)
     density = 0.06
     steps_kept = 48  # beyond that many, the whole weights are no larger
 

@@ -29,6 +29,10 @@ class ServerOptimizer(Stage, ABC):
     def step_of(self, name: str, mean: Array, moments: Moments, now: ServerRound) -> Array:
         """The step of one parameter, given its mean update. It replaces the moments."""
 
+    def projected(self, update: Tensors) -> Tensors:
+        """Without the part that the step would ignore, which a codec need spend no bits on."""
+        return update
+
     def step(self, mean: Tensors, state: Tensors, now: ServerRound) -> tuple[Tensors, Tensors]:
         """Buffers take their mean as it is, since momentum would drive a variance negative."""
         step, after = dict(mean), dict[str, Array]()

@@ -46,12 +46,15 @@ class Descent(ServerOptimizer):
             group_of(name, self.schema, self._hidden_kernels, self._train),
             self._train.momentum,
         )
-        lr, decay = rates((now.number - 0.5) / now.rounds, now.number, self._train)
+        lr, decay = self._rates(now)
         shrinkage = np.float32(decay * group.decays) * now.weights[name] if decay else 0
         if group.optimizer == "sgd":  # whose decay goes through the momentum, as torch's does
             direction = sgd.heavy_ball(mean - shrinkage, moments, beta)
         elif group.optimizer == "muon":
             direction = muon.direction(mean, moments, beta) - shrinkage
         else:
-            direction = adam.direction(mean, moments, beta, now.number) - shrinkage
+            direction = adam.direction(mean, moments, beta, now.steps or now.number) - shrinkage
         return direction * np.float32(lr * group.lr_factor)
+
+    def _rates(self, now: ServerRound) -> tuple[float, float]:
+        return rates(now.progress, now.number, self._train)

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 
 from feddet.config.model import Config
 from feddet.federation.codecs.base import Codec
+from feddet.federation.optimizers.base import ServerOptimizer
 from feddet.federation.stage import Stage
 from feddet.tensors.schema import Tensors, TensorStream
 
@@ -46,6 +47,7 @@ class Broadcast(NamedTuple):
 
 
 class Strategy(Stage, ABC):
+    optimizer: type[ServerOptimizer] | None = None  # in place of `strategy.server_optimizer`
     largest_norm: float | None = None  # of an update's parameters, if the strategy bounds it
     largest_value = 16.0  # that a secure sum must carry
     # Set by a strategy that sends more than a delta. The aggregator then keeps each client's

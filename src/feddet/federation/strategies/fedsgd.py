@@ -10,6 +10,7 @@ import numpy as np
 
 from feddet.config.model import Config
 from feddet.federation.codecs.base import Codec
+from feddet.federation.optimizers.descent import Descent
 from feddet.federation.stage import Trait
 from feddet.federation.strategies.base import LocalProblem, Strategy, Trainer, Update
 from feddet.tensors.schema import Tensors
@@ -19,6 +20,7 @@ _LARGEST_UNCLIPPED_VALUE = 1024.0
 
 class FedSGD(Strategy):
     traits = {Trait.ONE_STEP: "a round of FedSGD is one step"}
+    optimizer = Descent
 
     def __init__(self, config: Config, codec: Codec) -> None:
         super().__init__(config, codec)

@@ -1,0 +1,39 @@
+"""A process's copy of the global model, which follows it from step to step."""
+
+import numpy as np
+from safetensors.numpy import load
+
+from feddet.federation.step_algorithm import Replica, StepAlgorithm
+from feddet.tensors.schema import Tensors
+from feddet.v1 import federation_pb2 as pb
+from feddet.v1.steps_pb2 import StepTask
+from feddet_client.site import Site
+
+
+class Follower:
+    """All the sites that a process hosts share it."""
+
+    def __init__(self, algorithm: StepAlgorithm) -> None:
+        self._algorithm = algorithm
+        self.version, self.replica = "", Replica({}, {})
+
+    def catch_up(self, site: Site, version: str) -> None:
+        """It ends on the aggregator's present version, which may not be the one that is wanted."""
+        if version != self.version:
+            request = pb.PullRequest(artifact=pb.ARTIFACT_REPLICA, held=self.version)
+            move = dict(site.connection.pull(request, site.session.is_current))
+            version = np.asarray(move.pop("version")).tobytes().decode()
+            self.version, self.replica = version, self._algorithm.moved(self.replica, move)
+
+    def follow(self, task: StepTask) -> bool:
+        """Whether it now has the model that the step is of."""
+        if task.payload and self.version == task.moved_from:
+            self.replica = self._algorithm.moved(self.replica, load(task.payload))
+            self.version = task.version
+        return self.version == task.version
+
+    def checkpoint(self, site: Site, number: int, sha256: str) -> Tensors:
+        self.catch_up(site, sha256)
+        if self.version == sha256:
+            return self.replica.weights
+        return site.pull(pb.ARTIFACT_WEIGHTS, number)

@@ -1,0 +1,50 @@
+"""The optimizer of `train`, for a network whose BatchNorm learns no statistics.
+
+Live BatchNorm undoes whatever a step does to a filter's mean output and to its scale. Frozen, it
+passes both on, and they compound from layer to layer. So here a step does neither. It sums to zero
+over each filter's inputs (Yong et al., 2020), and it turns the filter without changing its length
+(Kosson et al., 2024). The angle is half Muon's rate, which so suits weights of any scale.
+"""
+
+import numpy as np
+
+from feddet.federation.optimizers import muon
+from feddet.federation.optimizers.base import Array, Moments
+from feddet.federation.optimizers.descent import Descent, group_of
+from feddet.federation.schedule import held_rate
+from feddet.federation.stage import ServerRound
+from feddet.tensors.schema import Tensors
+
+COLOURS = 3  # A filter on the image itself must be free to see how bright that is.
+
+
+class SphericalDescent(Descent):
+    def projected(self, update: Tensors) -> Tensors:
+        kernels = self._hidden_kernels if self._train.optimizer == "muon" else ()
+        return {name: _centred(a) if name in kernels else a for name, a in update.items()}
+
+    def step_of(self, name: str, mean: Array, moments: Moments, now: ServerRound) -> Array:
+        group = group_of(name, self.schema, self._hidden_kernels, self._train)
+        if group.optimizer != "muon":
+            return super().step_of(name, mean, moments, now)
+        direction = muon.direction(_centred(mean), moments, self._train.momentum)
+        filters = now.weights[name]
+        lengths, angle = _lengths(filters), self._rates(now)[0] * group.lr_factor / 2
+        turned = direction * (lengths * np.float32(angle))
+        turned += filters
+        turned *= lengths / np.maximum(_lengths(turned), np.finfo(np.float32).tiny)
+        turned -= filters
+        return turned
+
+    def _rates(self, now: ServerRound) -> tuple[float, float]:
+        """There is no weight decay, which would shrink the signal layer by layer."""
+        return held_rate(now.progress, self._train), 0.0
+
+
+def _centred(kernel: Array) -> Array:
+    return kernel - kernel.mean((1, 2, 3), keepdims=True) if kernel.shape[1] > COLOURS else kernel
+
+
+def _lengths(kernel: Array) -> Array:
+    """(outputs, 1, 1, 1), of each filter."""
+    return np.sqrt(np.einsum("oihw,oihw->o", kernel, kernel)).reshape(-1, 1, 1, 1)

@@ -1,0 +1,120 @@
+"""One step of a round that has many, at a client and at the aggregator."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from feddet.federation.aggregators.mean import Contribution, Mean
+from feddet.federation.codecs.base import SMALL_TENSOR, StepBits
+from feddet.federation.codecs.rounded_steps import LEVELS, RoundedSteps
+from feddet.federation.codecs.whitened import SCALES, WHITENING, WhitenedGradients
+from feddet.federation.optimizers.base import ServerOptimizer
+from feddet.federation.stage import ServerRound, StageStates
+from feddet.federation.strategies.base import Strategy, Trainer
+from feddet.privacy.randomness import Words
+from feddet.tensors.schema import Kind, Schema, Tensors
+
+# Until the grid has come to fit the gradients, it is both wide and fine.
+_MOST_BITS, _SUMS_TO_SETTLE = 16, 12
+_HEADER_BYTES = 4096  # of a payload, with room for the census of a model that is smaller still
+_RESIDUAL = "residual/"
+
+
+class Replica(NamedTuple):
+    """What a client knows of the global model."""
+
+    weights: Tensors
+    grid: Tensors
+
+
+@dataclass(frozen=True)
+class Term:
+    """Of one client, where the aggregator needs each apart."""
+
+    contribution: Contribution
+    share: float
+    row: Words
+
+
+class StepAlgorithm:
+    def __init__(
+        self,
+        schema: Schema,
+        strategy: Strategy,
+        bits: StepBits | None,
+        aggregator: Mean,
+        optimizer: ServerOptimizer,
+        masks: Mapping[bool, bool],
+    ) -> None:
+        """With no `bits` nothing is rounded. `masks` is by whether a cohort has an invited site."""
+        self._schema, self._strategy, self._bits = schema, strategy, bits or StepBits(8, 8)
+        self._aggregator, self._optimizer, self.masks = aggregator, optimizer, masks
+        shapes, sizes = schema.shapes(Kind.PARAMETER), schema.sizes(Kind.PARAMETER)
+        self._large = large = {
+            n: s for n, s in shapes.items() if bits and s[1:] and sizes[n] >= SMALL_TENSOR
+        }
+        self._gradients = WhitenedGradients(schema, large, strategy.largest_value)
+        self._steps = RoundedSteps(schema, large, self._bits.down)
+        self.words = self._gradients.size  # of a term, given its bits
+        self.max_bytes = 4 * self.words(_MOST_BITS) + _HEADER_BYTES
+
+    def bits_for(self, clients: int, state: StageStates) -> int:
+        """The clients' rounding errors add up, so four times as many need one more bit."""
+        if state.codec["sums"] < _SUMS_TO_SETTLE:
+            return _MOST_BITS
+        return self._bits.up + sum(clients > most for most in (4, 16, 64, 256))
+
+    def started(self, state: StageStates) -> StageStates:
+        return replace(state, codec=state.codec or self._gradients.first_state())
+
+    def grid_of(self, state: StageStates) -> Tensors:
+        return {name: state.codec[name] for name in (SCALES, WHITENING)}
+
+    def client_step(
+        self, trainer: Trainer, held: Replica, share: float, bits: int, rng: np.random.Generator
+    ) -> Words:
+        """The client's term of the sum, not yet masked."""
+        update, _ = self._strategy.client_update(trainer, held.weights, {}, {})
+        gradient = self._optimizer.projected(update.delta)
+        return self._gradients.encode_term(gradient, held.grid, share, bits, rng)
+
+    def server_step(
+        self, total: Words, terms: Sequence[Term], bits: int, state: StageStates, now: ServerRound
+    ) -> tuple[Tensors, Tensors, StageStates]:
+        """The next weights, the move that takes a replica to them, and the next state.
+
+        `total` is the sum of all the terms. Those are given too only if the rule needs them.
+        """
+        if terms:
+            decoded = [
+                replace(t.contribution, payload=self._decoded(t.row, state, t.share, bits).items())
+                for t in terms
+            ]
+            mean, _ = self._aggregator.aggregate(decoded, {}, now)
+        else:
+            mean = self._decoded(total, state, 1.0, bits)
+        codec = self._gradients.next_state(mean, state.codec)
+        now = replace(now, steps=int(codec["sums"]))
+        step, optimizer = self._optimizer.step(mean, state.optimizer, now)
+        # With error feedback, or the rounding would add up to a random walk of the weights.
+        due = {n: a + codec.get(_RESIDUAL + n, 0) for n, a in step.items()}
+        taken = self._steps.decode(coded := self._steps.encode(due))
+        residual = {_RESIDUAL + name: due[name] - taken[name] for name in self._large}
+        after = replace(state, codec={**codec, **residual}, optimizer=optimizer)
+        news = {n: a for n, a in self.grid_of(after).items() if a is not state.codec[n]}
+        weights = {**now.weights, **self._schema.moved(now.weights, taken.items())}
+        return weights, {**coded, **news}, after
+
+    def moved(self, held: Replica, move: Tensors) -> Replica:
+        """A move holds a coded step or whole weights, and whatever is new of the grid."""
+        if LEVELS in move:
+            weights = self._schema.moved(held.weights, self._steps.decode(move).items())
+        else:
+            weights = {name: move[name] for name in self._schema.trained()}
+        news = {name: move[name] for name in (SCALES, WHITENING) if name in move}
+        return Replica({**held.weights, **weights}, {**held.grid, **news})
+
+    def _decoded(self, row: Words, state: StageStates, share: float, bits: int) -> Tensors:
+        return self._gradients.decode_sum(row, state.codec, share, bits)
