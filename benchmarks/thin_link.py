@@ -24,7 +24,7 @@ PRESETS = ("exact", "compact", "minimal")
 FRAMES_EACH, VALIDATION_FRAMES = 64, 4
 
 
-def rounds_over_relays(request, bytes_per_second):
+def rounds_over_relays(request, **link):
     with Programs() as programs:
         run, address = RunDirectory(programs.folder / "run"), free_address()
         programs.variables["FEDDET_CACHE"] = str(programs.folder / "cache")
@@ -33,8 +33,8 @@ def rounds_over_relays(request, bytes_per_second):
         programs.wait_for_port(address)
         programs.feddet("evaluator", "evaluator", run.evaluator, "--aggregator", address)
         for home in filter(Path.is_dir, run.clients.glob("[!.]*")):
-            link = programs.enter_context(Relay(address, bytes_per_second=bytes_per_second))
-            programs.feddet(home.name, "client", home, "--aggregator", link.address)
+            relay = programs.enter_context(Relay(address, **link))
+            programs.feddet(home.name, "client", home, "--aggregator", relay.address)
         programs.wait_for_end(aggregator)
         return feddet.results(run.root).rounds[1:]
 
@@ -64,7 +64,7 @@ def main():
         for preset in options.only:
             with figures.attempt(preset):
                 own = request.but({"transfer.preset": preset})
-                rounds = rounds_over_relays(own, bytes_per_second)
+                rounds = rounds_over_relays(own, bytes_per_second=bytes_per_second)
                 for table, measure in measures.items():
                     figures.add(table, preset, list(map(measure, rounds)))
     for table in measures:

@@ -78,7 +78,6 @@ def follow(page, folder, small):
 
 def lay_out_stand_ins(folder):
     """The reader's own files, under the names that the pages give them."""
-    # So many images give the default method 45 rounds: like a real run, far more than its epochs.
     for seed, name in enumerate(["my-data", "their-data"], 1):
         shutil.copytree(generate(18, seed), folder / name)
     frames = sorted((folder / "their-data/images/val").iterdir())

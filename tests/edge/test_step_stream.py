@@ -33,6 +33,7 @@ def test_bad_terms_are_refused_late_ones_ignored_and_large_ones_cross_in_chunks(
         (to_bytes({"term": np.ones(WORDS - 1, np.uint32)}), {}, "malformed"),
         (to_bytes({"term": np.ones(WORDS, np.float32)}), {}, "malformed"),
         (sound, {"train_seconds": float("nan")}, "not_finite"),
+        (sound, {"train_seconds": 1e308}, "not_finite"),
         (bytes(2 * len(sound)), {}, "oversized"),
     ]
     with ScriptedRun(tmp_path, 1, SYNC, megabytes=12) as run:

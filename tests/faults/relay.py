@@ -1,20 +1,24 @@
-"""A bad link on loopback: it passes TCP on, and can drop it, slow it or fall silent."""
+"""A bad link on loopback: it passes TCP on, and can drop it, slow it, delay it or fall silent."""
 
 import socket
 import threading
 import time
 from contextlib import suppress
+from queue import SimpleQueue
 
 from feddet.wire.addresses import Address
 
+_SLACK_S = 0.002
+
 
 class Relay:
-    def __init__(self, target, drop_every=None, bytes_per_second=None):
+    def __init__(self, target, drop_every=None, bytes_per_second=None, round_trip_s=0):
         self._target, self._drop_every, self._rate = (
             Address.parse(target),
             drop_every,
             bytes_per_second,
         )
+        self._delay_s = round_trip_s / 2
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
         self.carried = {"up": 0, "down": 0}  # bytes, TLS and all
@@ -55,7 +59,9 @@ class Relay:
             self.ended += 1
 
     def _carry(self, source, sink, direction):
-        carried = 0
+        carried, free_at, on_its_way = 0, 0, SimpleQueue()
+        delivery = threading.Thread(target=self._deliver, args=[on_its_way, sink], daemon=True)
+        delivery.start()
         with suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := source.recv(1 << 16):
@@ -64,10 +70,22 @@ class Relay:
                 carried += len(data)
                 if self._drop_every and carried >= self._drop_every:
                     break
-                sink.sendall(data)
-                if self._rate:
-                    time.sleep(len(data) / self._rate)
+                if self._rate:  # by the clock, so that a sleep that overruns is made up for
+                    free_at = max(free_at, time.monotonic() - _SLACK_S) + len(data) / self._rate
+                    time.sleep(max(0, free_at - time.monotonic()))
+                if self._delay_s:
+                    on_its_way.put((time.monotonic() + self._delay_s, data))
+                else:
+                    sink.sendall(data)
+        on_its_way.put(None)
+        delivery.join()
         self._passing.wait()
         for end in (source, sink):
             with suppress(OSError):
                 end.shutdown(socket.SHUT_RDWR)
+
+    def _deliver(self, on_its_way, sink):
+        with suppress(OSError):
+            for due, data in iter(on_its_way.get, None):
+                time.sleep(max(0, due - time.monotonic()))
+                sink.sendall(data)

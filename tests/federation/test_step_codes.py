@@ -117,6 +117,15 @@ def test_a_step_is_rounded_with_no_bias_and_the_error_of_theory(bits, variance):
     assert sum(each.nbytes for each in coded.values()) < 9408 * bits / 8 + 50
 
 
+def test_sums_of_garbage_stay_finite():
+    source = Gradients()
+    for _ in range(200):
+        garbage = source.rng.integers(0, 2**32, source.codec.size(16), np.uint32)
+        mean = source.codec.decode_sum(garbage, source.state, 1, 16)
+        source.state = source.codec.next_state(mean, source.state)
+    assert all(np.isfinite(each).all() for each in (*mean.values(), *source.state.values()))
+
+
 def test_a_step_of_zeros_stays_zeros():
     codec = RoundedSteps(SCHEMA, LARGE, 1)
     decoded = codec.decode(codec.encode({n: np.zeros(s, "f4") for n, s in SHAPES.items()}))

@@ -7,12 +7,17 @@ from hypothesis import strategies as st
 
 from feddet.config.loading import validate
 from feddet.federation.census import Census
-from feddet.federation.step_plan import SiteSize, batch_sizes, passes_to_converge, steps_in_round
+from feddet.federation.step_plan import (
+    SiteSize,
+    batch_sizes,
+    passes_to_converge,
+    steps_in_round,
+    weights_kept,
+)
 
 sizes = st.builds(
     SiteSize,
     st.integers(1, 40) | st.integers(1, 50_000),
-    st.booleans(),
     st.none() | st.floats(0.001, 10),
     st.booleans(),
 )
@@ -38,13 +43,13 @@ def plan(sites, settings=None):
 
 
 @given(federations, lengths)
-def test_nobody_can_isolate_fewer_than_32_labelled_images_of_the_others(sites, settings):
+def test_nobody_can_isolate_fewer_than_32_images_of_the_others(sites, settings):
     steps, batches = plan(sites, settings)
     assert steps >= 1
     assert all(1 <= batches[name] <= sites[name].examples for name in sites)
     local = {name for name, site in sites.items() if not site.is_invited}
     for viewer in [set(), local, *({name} for name in sites)]:
-        others = [name for name, site in sites.items() if name not in viewer and site.has_labels]
+        others = sites.keys() - viewer
         held = sum(sites[name].examples for name in others)
         assert sum(batches[name] for name in others) >= min(32, held)
 
@@ -61,10 +66,12 @@ def test_two_specialists_take_one_pass_in_about_25_steps():
 
 
 def test_a_slow_site_takes_as_many_images_as_keep_the_pace():
-    fast, slow = SiteSize(1000, True, 0.01, True), SiteSize(1000, True, 0.1, True)
+    fast, slow = SiteSize(1000, 0.01, True), SiteSize(1000, 0.1, True)
     assert plan({"a": fast, "b": fast, "c": slow}) == (25, {"a": 40, "b": 40, "c": 4})
-    assert plan({"a": fast, "b": fast, "c": SiteSize(1000, True, 0.1)})[1]["c"] == 40
+    assert plan({"a": fast, "b": fast, "c": SiteSize(1000, 0.1)})[1]["c"] == 40
     assert plan({"a": fast, "c": slow})[1]["c"] == 32  # or the other could isolate fewer
+    sites, sizes = {"a": fast, "b": fast, "c": slow}, {"a": 40, "b": 10, "c": 4}
+    assert weights_kept(sites, sizes, 25, validate({})) == {"a": 1, "b": 1, "c": 0.4}
 
 
 @pytest.mark.parametrize("images", [3, 20, 100, 400, 900])

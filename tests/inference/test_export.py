@@ -41,6 +41,7 @@ def export(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(exporting, "load_detector", lambda run, _: trained(run.name))
     monkeypatch.setattr(exporting, "recorded_range", lambda run: None)
+    monkeypatch.setattr(exporting, "_ready_for_training", lambda detector, run: None)
     return exporting.export
 
 

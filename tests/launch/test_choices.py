@@ -9,6 +9,7 @@ from feddet import FeddetError
 from feddet.boxes import Annotations
 from feddet.config.changes import continued
 from feddet.config.loading import as_yaml
+from feddet.config.unused import without_unused
 from feddet.data.plan import DataPlan
 from feddet.data.sample import Sample, Share
 from feddet.federation.schedule import next_scored
@@ -103,6 +104,12 @@ def test_a_small_data_set_with_no_length_is_given_more_passes_and_continues():
     assert chosen({"epochs": 20}, images=(50, 60)).train.epochs == 1
     assert continued(stored, requested({}), "run") == stored
     assert continued(stored, requested({"rounds": 30}), "run").epochs == 270
+
+
+def test_a_setting_that_the_default_does_not_use_does_not_stop_it_continuing():
+    settings = {"train.keep_moments": False}
+    stored = without_unused(chosen(settings))
+    assert continued(stored, requested(settings), "run") == stored
 
 
 def test_the_config_file_of_a_run_that_auto_gave_fedsgd_still_continues_it():

@@ -8,11 +8,16 @@ import sys
 
 import numpy as np
 import pytest
+import torch
 from safetensors.numpy import load_file
 from scipy import stats
 
 import feddet
+from feddet.data.cache import CachedImages
+from feddet.data.plan import plan_data
 from feddet.data.scenes import generate
+from feddet.detectors.stored import load_detector
+from feddet.detectors.ultralytics.library import contained
 from feddet.runs.directory import RunDirectory
 from tests.edge.test_join import CLASSES, SITES_ONLY, join
 from tests.support.processes import TINY, Federation, command, set_options, wait_for
@@ -83,6 +88,33 @@ def test_it_learns_and_ends_on_the_same_weights_with_masks_and_in_one_process(tm
     assert masked.weights_sha256 == plain.weights_sha256
     assert all(plain.rounds[0].losses.values())
     assert not any(masked.rounds[0].losses.values())
+
+
+@torch.no_grad()
+def test_a_yolo_exports_as_a_stock_network_that_can_train_on_with_live_batchnorm(tmp_path):
+    settings = TINY | {"model.name": "yolov8n", "rounds": 1, "train.steps": 30, "train.warmup": 0}
+    feddet.run(settings | {"scoring.by": "sites"}, run := tmp_path / "run", processes=1, quiet=True)
+    ours = load_detector(run)
+    with contained():
+        from ultralytics import YOLO
+
+        stock = YOLO(feddet.export(run, out=tmp_path / "model.pt")).model.float()
+    config = RunDirectory(run).read_manifest().config
+    pixels = CachedImages(plan_data(config).examples, 64).pixels
+    images = torch.from_numpy(np.stack([each[:32] for each in pixels])).permute(0, 3, 1, 2) / 255
+    images = torch.nn.functional.pad(images, (0, 0, 0, 32 - images.shape[2]), value=114 / 255)
+
+    def early_features(network):
+        return network.model[:5](images)
+
+    wanted = early_features(ours.network.eval())
+    np.testing.assert_allclose(
+        stock.eval()(images)[0][:, 4:].mT, ours.candidates(images)[1], atol=1e-4
+    )
+    errors = [
+        (early_features(n.train()) - wanted).std() / wanted.std() for n in (stock, ours.network)
+    ]
+    assert errors[0] < 0.05 < 0.3 < errors[1]
 
 
 def test_a_site_whose_loss_is_nan_is_named_in_spite_of_the_masks(tmp_path):

@@ -120,3 +120,45 @@ class StepsInAnyOrder(one_update.AnyOrder):
 def test_no_order_of_events_opens_a_wrong_sum_or_stalls_the_run(runs):
     lengths = settings(max_examples=runs, stateful_step_count=80, suppress_health_check=HealthCheck)
     run_state_machine_as_test(StepsInAnyOrder, settings=lengths)
+
+
+def started(chosen):
+    machine = StepsInAnyOrder()
+    machine.set_up(chosen | {"train.augment": {"crop": 0, "mosaic": 0}})
+    return machine
+
+
+def ends_without_help_from(machine, name, misbehave):
+    with machine.stack:
+        for _ in range(150):
+            for other in machine.connected.keys() - {name}:
+                machine.answer(other)
+            misbehave(machine.lifecycle.task_for(machine.connected[name]))
+            machine.a_job_ends(0)
+            machine.time_passes(1)
+        return machine.run.history.committed() == ROUNDS
+
+
+@pytest.mark.parametrize("name", ["client-1", "client-2"])
+def test_a_spare_takes_the_place_of_a_member_that_hangs_in_a_step(name):
+    machine = started(QUORUM | {"participation.selection": "random"})
+    is_quiet = lambda task: task.HasField("step") or machine.answer(name)  # noqa: E731
+    assert ends_without_help_from(machine, name, is_quiet)
+
+
+def test_a_quorum_goes_on_without_a_member_that_keeps_withdrawing():
+    machine = started(QUORUM)
+
+    def withdraw(task):
+        machine.answer("client-1")
+        machine.lose_keys("client-1")
+
+    assert ends_without_help_from(machine, "client-1", withdraw)
+
+
+def test_a_name_whose_invitation_was_taken_back_can_join_later():
+    machine = started({})
+    machine.run.members.invite("guest", b"secret", 1e12)
+    assert machine.lifecycle.revoke("guest")
+    machine.connect("guest")
+    machine.teardown()

@@ -17,7 +17,6 @@ _OPEN = {
     "scoring.by": "auto",
     "scoring.every": None,
     "strategy.mask_absent": None,
-    "strategy.name": "auto",
     "train.accumulate": None,
     "train.augment.crop": "auto",
     "train.augment.mosaic": None,
@@ -46,6 +45,9 @@ _CHANGEABLE = (
 
 def continued(stored: Config, requested: Config, where: object) -> Config:
     """The config with which the stored run goes on."""
+    if requested.strategy.name == "auto":  # What is unused depends on what that came to be.
+        strategy = requested.strategy.model_copy(update={"name": stored.strategy.name})
+        requested = requested.model_copy(update={"strategy": strategy})
     old = settings_of(without_unused(stored))
     new = settings_of(without_unused(requested)) | _length(stored, requested, where)
     if stored.strategy.name == "fedsgd" or stored.privacy.is_per_image:

@@ -242,9 +242,10 @@ class Config(Section):
         epochs = self.epochs and self.epochs * (rounds / self.rounds)
         return self.model_copy(update={"rounds": rounds, "epochs": epochs})
 
-    def with_augmentation(self, crop: int, mosaic: float) -> Self:
+    def with_census(self, crop: int, mosaic: float, passes: int) -> Self:
         augment = self.train.augment.model_copy(update={"crop": crop, "mosaic": mosaic})
-        return self.model_copy(update={"train": self.train.model_copy(update={"augment": augment})})
+        train = self.train.model_copy(update={"augment": augment, "epochs": passes})
+        return self.model_copy(update={"train": train})
 
     def with_pixel_range(self, pair: tuple[float, float] | None) -> Self:
         data = self.data.model_copy(update={"pixel_range": pair and tuple(pair)})

@@ -50,6 +50,11 @@ class DataPlan:
         ranges = {s.pixel_range for samples in self.image_sets() for s in samples} - {None}
         return ranges.pop() if len(ranges) == 1 else None
 
+    @property
+    def examples(self) -> list[Sample]:
+        """Images of the run's kind that are on this machine."""
+        return self.validation or [sample for own in self.shares.values() for sample in own.train]
+
     def image_sets(self) -> list[list[Sample]]:
         shares = self.shares.values()
         return [self.validation, *(s.train for s in shares), *(s.holdout for s in shares)]

@@ -1,6 +1,7 @@
 """`export`: a run's model as a file that works without feddet."""
 
 import json
+import logging
 from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -9,12 +10,18 @@ import safetensors.numpy
 
 from feddet import files
 from feddet.data.pixel_range import PixelRange
+from feddet.data.plan import plan_data
 from feddet.data.survey import recorded_range
 from feddet.detectors.interface import Detector
 from feddet.detectors.state import to_array
+from feddet.detectors.statistics import measure_statistics
 from feddet.detectors.stored import load_detector
 from feddet.errors import FeddetError, suggest
 from feddet.exporting.onnx import save_onnx
+from feddet.federation.build import is_streamed
+from feddet.runs.directory import RunDirectory
+
+log = logging.getLogger(__name__)
 
 
 def _save_native(detector: Detector, path: Path, _: PixelRange | None) -> None:
@@ -39,6 +46,22 @@ WRITERS: dict[str, Callable[[Detector, Path, PixelRange | None], None]] = {
     "onnx": save_onnx,
     "safetensors": _save_safetensors,
 }
+
+
+def _ready_for_training(detector: Detector, run: Path) -> None:
+    config = RunDirectory(run).read_manifest().config
+    if not is_streamed(config):
+        return
+    try:
+        if not (examples := plan_data(config).examples):
+            raise FeddetError("the run has no images of its own")
+        measure_statistics(detector, examples)
+    except FeddetError as error:
+        log.warning(
+            "it predicts as it should, but train it further only with BatchNorm frozen: its "
+            "statistics cannot be measured, since %s",
+            error,
+        )
 
 
 def export(
@@ -67,6 +90,8 @@ def export(
         raise FeddetError(f"{path} must end in {suffix} for this format")
     if path.exists() or path.is_symlink():
         raise FeddetError(f"{path} exists; remove it, or name another with --out")
+    if format != "onnx":
+        _ready_for_training(detector, Path(run))
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(files.PARTIAL_SUFFIX, ".", path.parent) as scratch:

@@ -22,6 +22,7 @@ from feddet.tensors.schema import Schema
 
 DEFAULT_STRATEGY = "sync"
 _HIDDEN_BY_MASKS = Trait.OWN_UPDATE, Trait.LOSSES
+_NOTHING_TO_HIDE_IN = {Trait.MAY_BE_EMPTY: "would add nothing to hide the rest in"}
 
 
 def build(config: Config, schema: Schema) -> Algorithm:
@@ -183,6 +184,7 @@ def _of_protections(config: Config) -> Iterator[Declaration]:
         # A sum of one is that site's own gradient. Only a quorum of 1 asks for that by default.
         if privacy.is_secure or (awaits_sites and not rules.quorum and _masks_steps(config, True)):
             hidden = {trait: SecureSum.rules_out[trait] for trait in _HIDDEN_BY_MASKS}
+            hidden |= _NOTHING_TO_HIDE_IN if privacy.is_secure else {}
             yield Declaration(key, {}, hidden, "secure aggregation", fewest_clients=2)
     elif privacy.is_secure:
         codec = registry.stage_class(registry.CODECS[config.transfer.preset])
@@ -196,8 +198,7 @@ def _of_protections(config: Config) -> Iterator[Declaration]:
                 key, {}, NOISE_UNDER_MASKS, "secure aggregation with noise per client"
             )
         else:
-            alone = {Trait.MAY_BE_EMPTY: "would add nothing to hide the rest in"}
-            yield Declaration(key, {}, alone, "secure aggregation with no noise")
+            yield Declaration(key, {}, _NOTHING_TO_HIDE_IN, "secure aggregation with no noise")
     if privacy.is_differential:
         rules_out = PER_IMAGE if privacy.is_per_image else PER_CLIENT
         noised = {Trait.NOISED: "differential privacy adds noise to a round's one update"}

@@ -62,7 +62,7 @@ def length(sites: Sites, config: Config) -> Settings:
     """That of a run that was given none."""
     if config.train.epochs != "auto":
         return {}
-    passes = passes_to_converge(sites, config.rounds)
+    passes = max(passes_to_converge(sites, config.rounds), round(1 / config.participation.share))
     return {"train.epochs": passes, "epochs": config.rounds * passes * config.participation.share}
 
 

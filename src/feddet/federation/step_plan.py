@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from statistics import median_low
 
 from feddet.config.model import Config
+from feddet.federation.stage import MAX_STRETCH
 
 FEWEST_HIDING = 32  # of the other sites' images in a sum, whoever looks at it
 STEPS_IN_A_RUN = 500  # More send more bytes, and gain almost no accuracy.
@@ -17,7 +18,6 @@ _SLOW = 2.0  # times the usual seconds for an image
 @dataclass(frozen=True)
 class SiteSize:
     examples: int
-    has_labels: bool = True  # one that labels itself may train on few of the images that it draws
     seconds_per_image: float | None = None
     is_invited: bool = False
 
@@ -57,6 +57,16 @@ def batch_sizes(sites: Sites, steps: int, config: Config) -> dict[str, int]:
     return _hiding(sizes, sites, slow)
 
 
+def weights_kept(
+    sites: Sites, sizes: Mapping[str, int], steps: int, config: Config
+) -> dict[str, float]:
+    """A slow site keeps its weight, up to the point where its few images would swamp the sum."""
+    usual = batch_sizes(
+        {name: SiteSize(site.examples) for name, site in sites.items()}, steps, config
+    )
+    return {name: min(1, MAX_STRETCH * sizes[name] / usual[name]) for name in sites}
+
+
 def _passes(config: Config) -> float:
     """Over the images of a round's sites."""
     if config.epochs:
@@ -82,11 +92,11 @@ def _hiding(sizes: dict[str, int], sites: Sites, slow: Mapping[str, float]) -> d
     A site could subtract its own term from what it learns of a sum. Whoever runs the aggregator
     could subtract those of all the local clients.
     """
-    labelled = sorted(name for name, site in sites.items() if site.has_labels) or sorted(sites)
-    viewers = sorted(labelled, key=sizes.__getitem__, reverse=True)
+    names = sorted(sites)
+    viewers = sorted(names, key=sizes.__getitem__, reverse=True)
     viewers = viewers if len(viewers) <= FEWEST_HIDING else []  # else each has one image at least
-    groups = [[name for name in labelled if name != viewer] or labelled for viewer in viewers]
-    for others in [*groups, [name for name in labelled if sites[name].is_invited]]:
+    groups = [[name for name in names if name != viewer] or names for viewer in viewers]
+    for others in [*groups, [name for name in names if sites[name].is_invited]]:
         for _ in range(FEWEST_HIDING - sum(sizes[name] for name in others)):
             if room := [name for name in others if sizes[name] < sites[name].examples]:
                 sizes[min(room, key=lambda n: (n in slow, sizes[n] / sites[n].examples))] += 1

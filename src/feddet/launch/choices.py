@@ -31,8 +31,10 @@ def resolve_config(config: Config, plan: DataPlan) -> Config:
             "scoring.clients needs a central validation set: set data.validation, or set "
             "scoring.clients to false"
         )
-    if config.train.epochs == "auto" and (config.train.steps or not build.is_streamed(config)):
-        raise FeddetError("train.epochs can be `auto` only under `sync`, with no train.steps")
+    if config.train.epochs == "auto" and (
+        config.epochs or config.train.steps or not build.is_streamed(config)
+    ):
+        raise FeddetError("train.epochs can be `auto` only under `sync`, with no epochs or steps")
     counts_passes = build.is_streamed(config) and not config.train.steps
     if config.epochs and not (plan.shares or counts_passes or config.privacy.is_per_image):
         raise FeddetError(
@@ -109,7 +111,8 @@ def _step(config: Config, plan: DataPlan) -> Settings:
 
 def _rounds(config: Config, plan: DataPlan) -> Settings:
     if not config.epochs:
-        if build.is_streamed(config) and not config.train.steps:  # so that either can extend it
+        is_in_passes = not config.train.steps and config.train.epochs != "auto"
+        if build.is_streamed(config) and is_in_passes:  # so that either length can extend it
             return {"epochs": config.rounds * epochs_per_round(config, [])}
         return {}
     if config.privacy.is_per_client and config.train.steps:

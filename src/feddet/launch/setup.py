@@ -105,7 +105,7 @@ def create_run(
     from feddet.detectors.state import read_state, schema_of
     from feddet.launch.first_model import first_model
 
-    detector = first_model(config, plan.classes)
+    detector = first_model(config, plan)
     schema = schema_of(detector, config.model.freeze)
     origin = {"none": "random weights", "pretrained": "pretrained weights"}
     weights = config.model.weights

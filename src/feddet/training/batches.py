@@ -68,7 +68,7 @@ class Batches:
     ) -> None:
         self._images, self._left_out = images, left_out
         self._config = config
-        self._client = client
+        self._client, self.images = client, len(images)
         self._flip_chance = config.flip_chance
         self.per_round = steps_per_round(len(images), config.train)
         self.per_step = images_per_step(len(images), config)

@@ -37,6 +37,7 @@ class CohortTask(_message.Message):
     IS_FOR_CENSUS_FIELD_NUMBER: _builtins.int
     CROP_FIELD_NUMBER: _builtins.int
     MOSAIC_FIELD_NUMBER: _builtins.int
+    PASSES_FIELD_NUMBER: _builtins.int
     round: _builtins.int
     rounds: _builtins.int
     """The length of the run."""
@@ -50,8 +51,11 @@ class CohortTask(_message.Message):
     is_for_census: _builtins.bool
     """This cohort only takes the census, and needs no weights."""
     crop: _builtins.int
-    """`train.augment.crop` and `train.augment.mosaic`, which the census may have set since GetRun."""
+    """`train.augment.crop`, `train.augment.mosaic` and `train.epochs`, which the census may have set
+    since GetRun.
+    """
     mosaic: _builtins.float
+    passes: _builtins.int
     def __init__(
         self,
         *,
@@ -64,10 +68,11 @@ class CohortTask(_message.Message):
         is_for_census: _builtins.bool = ...,
         crop: _builtins.int = ...,
         mosaic: _builtins.float = ...,
+        passes: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "crop", b"crop", "is_for_census", b"is_for_census", "last_weights_sha256", b"last_weights_sha256", "mosaic", b"mosaic", "round", b"round", "rounds", b"rounds", "version", b"version", "weights_sha256", b"weights_sha256"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "crop", b"crop", "is_for_census", b"is_for_census", "last_weights_sha256", b"last_weights_sha256", "mosaic", b"mosaic", "passes", b"passes", "round", b"round", "rounds", b"rounds", "version", b"version", "weights_sha256", b"weights_sha256"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -81,6 +86,7 @@ class Ready(_message.Message):
     PUBLIC_KEY_FIELD_NUMBER: _builtins.int
     EXAMPLES_FIELD_NUMBER: _builtins.int
     CONFIDENT_FIELD_NUMBER: _builtins.int
+    USABLE_FIELD_NUMBER: _builtins.int
     attempt: _builtins.bytes
     public_key: _builtins.bytes
     """X25519, made for this attempt alone."""
@@ -88,6 +94,8 @@ class Ready(_message.Message):
     """As in the Hello, though a client that labels itself may have more by now."""
     confident: _builtins.float
     """As in an UpdateHeader."""
+    usable: _builtins.int
+    """How many of those it can draw its batches from."""
     def __init__(
         self,
         *,
@@ -95,10 +103,11 @@ class Ready(_message.Message):
         public_key: _builtins.bytes = ...,
         examples: _builtins.int = ...,
         confident: _builtins.float | None = ...,
+        usable: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_confident", b"_confident", "confident", b"confident"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_confident", b"_confident", "attempt", b"attempt", "confident", b"confident", "examples", b"examples", "public_key", b"public_key"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_confident", b"_confident", "attempt", b"attempt", "confident", b"confident", "examples", b"examples", "public_key", b"public_key", "usable", b"usable"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__confident: _TypeAlias = _typing.Literal["confident"]  # noqa: Y015
     _WhichOneofArgType__confident: _TypeAlias = _typing.Literal["_confident", b"_confident"]  # noqa: Y015
@@ -145,6 +154,7 @@ class StepTask(_message.Message):
     VERSION_FIELD_NUMBER: _builtins.int
     PAYLOAD_FIELD_NUMBER: _builtins.int
     MOVED_FROM_FIELD_NUMBER: _builtins.int
+    PUBLIC_KEY_FIELD_NUMBER: _builtins.int
     attempt: _builtins.bytes
     round: _builtins.int
     step: _builtins.int
@@ -162,6 +172,8 @@ class StepTask(_message.Message):
     payload: _builtins.bytes
     """As safetensors: the move to that version from `moved_from`. Empty in a cohort's first step."""
     moved_from: _builtins.str
+    public_key: _builtins.bytes
+    """The key that the others hold for this client. Under any other, its masks would not cancel."""
     @_builtins.property
     def neighbours(self) -> _containers.ScalarMap[_builtins.str, _builtins.bytes]:
         """The public keys of the clients with which this one shares masks."""
@@ -182,10 +194,11 @@ class StepTask(_message.Message):
         version: _builtins.str = ...,
         payload: _builtins.bytes = ...,
         moved_from: _builtins.str = ...,
+        public_key: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "bits", b"bits", "draw", b"draw", "images", b"images", "is_masked", b"is_masked", "moved_from", b"moved_from", "neighbours", b"neighbours", "payload", b"payload", "round", b"round", "share", b"share", "step", b"step", "steps", b"steps", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "bits", b"bits", "draw", b"draw", "images", b"images", "is_masked", b"is_masked", "moved_from", b"moved_from", "neighbours", b"neighbours", "payload", b"payload", "public_key", b"public_key", "round", b"round", "share", b"share", "step", b"step", "steps", b"steps", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

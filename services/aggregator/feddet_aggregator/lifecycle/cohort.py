@@ -42,6 +42,7 @@ class Cohort:
 
     def task_for(self, common: StepTask, member: Member) -> pb.AttendResponse:
         response, name = pb.AttendResponse(step=common), member.name
+        response.step.public_key = self.ready[name].public_key
         response.step.images = self.batch_sizes.get(name, 0)
         response.step.share = self.shares.get(name, 0)
         for other in self._neighbours[name] if self.is_masked else ():
@@ -55,7 +56,7 @@ class Cohort:
 
 
 class OpenSum:
-    """Each term is added as it arrives, so memory does not grow with the cohort."""
+    """Each term is added as it arrives, and is kept only for a rule that needs them apart."""
 
     def __init__(self, words: int, *, keeps_terms: bool = False) -> None:
         self.total = np.zeros(words, np.uint32)
@@ -86,6 +87,8 @@ def check_ready(client: Member, ready: Ready, config: Config) -> None:
     check_hello(client, pb.Hello(examples=ready.examples), config, class_count=0)
     if not are_usable([ready.public_key]):
         raise invalid("malformed", "expected an X25519 key")
+    if ready.usable > ready.examples:
+        raise invalid("false_count", "it has more usable images than images")
     if ready.HasField("confident") and not (may_grow(client, config) and 0 <= ready.confident <= 1):
         raise invalid("malformed", "confident is a share, of a client that labels itself")
 

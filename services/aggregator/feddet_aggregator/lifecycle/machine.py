@@ -92,6 +92,7 @@ class Lifecycle:
         standing = self.run.presence[member.name]
         standing.streams, standing.has_connected = standing.streams + 1, True
         standing.device = printable(hello.device, 100)
+        standing.is_revoked = False  # its name may be that of an invitation that was taken back
         standing.failed_round = None  # it is given the task again
         return member
 

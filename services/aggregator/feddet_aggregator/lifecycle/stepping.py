@@ -17,7 +17,7 @@ from feddet.federation.aggregators.mean import Contribution
 from feddet.federation.quorum import Quorum
 from feddet.federation.stage import Trait
 from feddet.federation.step_algorithm import StepAlgorithm, Term
-from feddet.federation.step_plan import SiteSize, batch_sizes, steps_in_round
+from feddet.federation.step_plan import SiteSize, batch_sizes, steps_in_round, weights_kept
 from feddet.runs.history import UpdateRecord
 from feddet.runs.members import Member
 from feddet.v1 import federation_pb2 as pb
@@ -27,11 +27,13 @@ from feddet_aggregator.lifecycle.cohort import Cohort, OpenSum, check_ready, wei
 from feddet_aggregator.lifecycle.collecting import Collector, TrainTaskFor
 from feddet_aggregator.lifecycle.context import Flow, Run
 from feddet_aggregator.lifecycle.requests import Request, Requests
+from feddet_aggregator.lifecycle.update_headers import MAX_LOSSES
 from feddet_aggregator.store.live_model import LiveModel
 
 log = logging.getLogger(__name__)
 
 _STEPS_TIMED = 5  # whose median is a site's speed
+_MOST_WITHDRAWALS = 3  # in a round
 
 
 @dataclass
@@ -54,20 +56,23 @@ class StepCollector(Collector):
         self._number = self._step = self._steps = 0
         self._tallies: dict[str, _Tally] = {}
         self._local: set[str] = set()
+        self._withdrawals = Counter[str]()
         self._seconds_per_image = defaultdict[str, deque[float]](lambda: deque(maxlen=_STEPS_TIMED))
 
     def collect(self, number: int, invited: set[str], task_for: TrainTaskFor) -> Flow[bool]:
         self._model.rewind()
+        self._withdrawals.clear()
         self._number, self._step, self._steps, self._tallies = number, 0, 0, {}
-        self.updates, staying = Quorum(waiting_for=set(invited)), invited
+        self.updates, staying, lost = Quorum(waiting_for=set(invited)), invited, set[str]()
         while not self._steps or self._step < self._steps:
-            if not (cohort := (yield from self._form(staying, task_for))):
+            asked = set(roster.names(self._run)) if census.is_awaited(self._run.config) else staying
+            if not (cohort := (yield from self._form(asked - lost, task_for))):
                 return False
             if census.is_awaited(self._run.config):
-                yield from self._take_census(cohort)
+                lost = yield from self._take_census(cohort)
             elif cohort.ready:
                 lost = yield from self._take_steps(cohort)
-                staying = cohort.ready.keys() - lost
+                staying = set(cohort.ready)
             else:  # every site labels itself, and none is sure of anything yet
                 break
         self._record()
@@ -89,6 +94,7 @@ class StepCollector(Collector):
                 is_for_census=is_for_census,
                 crop=0 if augment.crop == "auto" else augment.crop,
                 mosaic=augment.mosaic or 0,
+                passes=config.train.passes,
             )
             return pb.AttendResponse(cohort=task)
 
@@ -103,7 +109,7 @@ class StepCollector(Collector):
         names = set(roster.names(run))
         reserves = partial(roster.names, run)
         has_enough = yield from self._requests.collect(
-            request, names if is_for_census else invited & names, reserves, self._lacks_clients
+            request, invited & names, reserves, self._lacks_clients
         )
         if not has_enough or self._lacks_clients():
             return None
@@ -116,25 +122,26 @@ class StepCollector(Collector):
     def _lacks_clients(self) -> bool:
         return not roster.has_enough(self._run)
 
-    def _take_census(self, cohort: Cohort) -> Flow[None]:
+    def _take_census(self, cohort: Cohort) -> Flow[set[str]]:
         total, self._tallies = OpenSum(census.WORDS), {}
         request = yield from self._sum(cohort, cohort.common_task(self._number), total)
         if request.replies.keys() != cohort.ready.keys():
-            return
+            return self._lost(cohort, request)
         config, sites = self._run.config, self._sites(cohort)
         chosen = census.Census(total.total).augmentation(config) | census.length(sites, config)
         self._run.reconfigure(validate(settings_of(config) | chosen))
         log.info("the census sets %s", ", ".join(f"{key}={v}" for key, v in chosen.items()))
+        return set()
 
     def _take_steps(self, cohort: Cohort) -> Flow[set[str]]:
         """Until the round ends, or a member is lost. Returns those who are not to be waited for."""
         run, config, move, first = self._run, self._run.config, b"", self._step
         self._steps = self._steps or steps_in_round(self._sites(cohort), config)
-        weights = {n: (r.examples, weight_of(r, config)) for n, r in cohort.ready.items()}
-        cohort.shares = run.algorithm.aggregator.shares(weights)
+        if cohort.is_masked and len(cohort.ready) == 1:
+            log.warning("it is alone, so no mask hides it", extra={"client": min(cohort.ready)})
         while (step := self._step) < self._steps:
             if step - first in (0, _STEPS_TIMED):
-                cohort.batch_sizes = batch_sizes(self._sites(cohort), self._steps, config)
+                self._plan(cohort)
             task, bits = cohort.common_task(self._number), self._model.bits_for(len(cohort.ready))
             task.MergeFrom(StepTask(step=step, steps=self._steps, bits=bits, payload=move))
             task.version, task.moved_from = self._model.version, self._model.moved_from
@@ -143,9 +150,13 @@ class StepCollector(Collector):
             )
             request = yield from self._sum(cohort, task, total)
             if request.replies.keys() != cohort.ready.keys():
-                return self._lost(request)
+                return self._lost(cohort, request)
             terms = [
-                Term(Contribution(n, weights[n][0], (), 1, weights[n][1]), cohort.shares[n], row)
+                Term(
+                    Contribution(n, 1, (), weight=weight_of(cohort.ready[n], config)),
+                    cohort.shares[n],
+                    row,
+                )
                 for n, row in sorted(total.terms.items())
             ]
             within = (step + 0.5) / self._steps
@@ -163,6 +174,9 @@ class StepCollector(Collector):
         request = Request("step", tag, task_for, quorum, self._number, total.add)
 
         def is_broken() -> bool:
+            if quorum.deadline and run.clock() >= quorum.deadline:  # a spare may take its place
+                for name in quorum.waiting_for:
+                    run.presence[name].is_unresponsive = True
             has_lost_one = len(quorum.waiting_for) + len(quorum.answered) < len(cohort.ready)
             return has_lost_one or roster.should_begin_again(run, quorum, self._number)
 
@@ -171,28 +185,43 @@ class StepCollector(Collector):
             yield from self._requests.collect(request, members, gives_up=is_broken)
         return request
 
-    def _lost(self, request: Request) -> set[str]:
-        """Those who have missed the deadline stay out, or each step would wait as long."""
-        waiting_for = request.quorum.waiting_for
-        if not request.quorum.deadline:
+    def _lost(self, cohort: Cohort, request: Request) -> set[str]:
+        """Under a quorum, those who are out for the round, or each step would fail as this has."""
+        waiting_for, deadline_s = (
+            request.quorum.waiting_for,
+            self._run.config.participation.deadline_s,
+        )
+        if not deadline_s:
             return set()
-        return self._run.presence.not_awaited(waiting_for, self._number)
+        self._withdrawals.update(cohort.ready.keys() - waiting_for - request.replies.keys())
+        late = self._run.presence.not_awaited(waiting_for, self._number)
+        for name in late & cohort.batch_sizes.keys():  # so that it is given less when it returns
+            self._seconds_per_image[name].extend(
+                [deadline_s / cohort.batch_sizes[name]] * _STEPS_TIMED
+            )
+        return late | {name for name, n in self._withdrawals.items() if n >= _MOST_WITHDRAWALS}
 
     def _sites(self, cohort: Cohort) -> dict[str, SiteSize]:
         sites = {}
         for name, ready in cohort.ready.items():
             timed = self._seconds_per_image[name]
             seconds = median(timed) if len(timed) == _STEPS_TIMED else None
-            sites[name] = SiteSize(
-                ready.examples, not ready.HasField("confident"), seconds, name not in self._local
-            )
+            sites[name] = SiteSize(ready.usable or ready.examples, seconds, name not in self._local)
         return sites
+
+    def _plan(self, cohort: Cohort) -> None:
+        config, sites = self._run.config, self._sites(cohort)
+        cohort.batch_sizes = batch_sizes(sites, self._steps, config)
+        kept = weights_kept(sites, cohort.batch_sizes, self._steps, config)
+        weights = {n: (r.examples, weight_of(r, config) * kept[n]) for n, r in cohort.ready.items()}
+        cohort.shares = self._run.algorithm.aggregator.shares(weights)
 
     def _count(self, name: str, answer: StepAnswer, images: int) -> None:
         tally, standing = self._tallies[name], self._run.presence[name]
         tally.steps, tally.images = tally.steps + 1, tally.images + images
         tally.seconds += answer.train_seconds
-        tally.loss_sums.update(answer.losses)
+        if len({*tally.loss_sums, *answer.losses}) <= MAX_LOSSES:
+            tally.loss_sums.update(answer.losses)
         self._seconds_per_image[name].append(answer.train_seconds / images)
         standing.problem = ""
         standing.progress = pb.Progress(

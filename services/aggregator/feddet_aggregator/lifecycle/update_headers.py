@@ -1,6 +1,5 @@
 """What a client may claim, in its hello and in an update's header."""
 
-import math
 from collections.abc import Mapping
 
 from feddet.config.model import Config
@@ -12,7 +11,8 @@ from feddet.runs.members import Member
 from feddet.v1 import federation_pb2 as pb
 from feddet_aggregator.refusals import invalid
 
-_MAX_LOSSES = 16
+MAX_LOSSES = 16
+_LARGEST = 1e100  # so that a round's sum of them is finite too
 _MAX_LOSS_NAME = 40
 
 
@@ -45,11 +45,11 @@ def check_header(client: Member, header: pb.UpdateHeader, config: Config) -> Non
 
 
 def check_measures(train_seconds: float, losses: Mapping[str, float]) -> None:
-    if not all(map(math.isfinite, [train_seconds, *losses.values()])):
+    if not all(abs(value) < _LARGEST for value in [train_seconds, *losses.values()]):
         raise invalid("not_finite", "a loss or the time is NaN or infinite")
     names_fit = all(n.isidentifier() and len(n) <= _MAX_LOSS_NAME for n in losses)
-    if train_seconds < 0 or len(losses) > _MAX_LOSSES or not names_fit:
-        raise invalid("malformed", f"up to {_MAX_LOSSES} losses, with short plain names")
+    if train_seconds < 0 or len(losses) > MAX_LOSSES or not names_fit:
+        raise invalid("malformed", f"up to {MAX_LOSSES} losses, with short plain names")
 
 
 def record_of(client: Member, header: pb.UpdateHeader, norm: float, config: Config) -> UpdateRecord:

@@ -33,7 +33,6 @@ class Follower:
         return self.version == task.version
 
     def checkpoint(self, site: Site, number: int, sha256: str) -> Tensors:
-        self.catch_up(site, sha256)
         if self.version == sha256:
             return self.replica.weights
         return site.pull(pb.ARTIFACT_WEIGHTS, number)

@@ -82,7 +82,7 @@ class Stepping:
         answer = StepAnswer(attempt=task.attempt, step=task.step)
         try:
             prepared = self._prepared.get(site)
-            if not prepared or prepared.task.attempt != task.attempt:
+            if not prepared or prepared.member.public_key != task.public_key:
                 raise Breach("it has no keys for this cohort")
             term = self._term(site, prepared, task, answer)
             if task.is_masked:
@@ -108,7 +108,9 @@ class Stepping:
 
     def _batches(self, site: Site, task: CohortTask, ready: Ready) -> Batches | None:
         """Its state is named by the weights of the round's start, so a repeat finds the same."""
-        config = self._config.with_rounds(task.rounds).with_augmentation(task.crop, task.mosaic)
+        config = self._config.with_rounds(task.rounds).with_census(
+            task.crop, task.mosaic, task.passes
+        )
         self.follower.catch_up(site, task.version)
         site.store.keep_only(task.last_weights_sha256, task.round)
         is_kept = site.labels.has_state
@@ -121,8 +123,8 @@ class Stepping:
         )
         if is_kept:
             site.store.save(task.round, task.weights_sha256, state)
-        ready.examples = claims.examples
         if claims.HasField("confident"):
             ready.confident = claims.confident
         assert batches is None or isinstance(batches, Batches)
+        ready.examples, ready.usable = claims.examples, batches.images if batches else 0
         return batches

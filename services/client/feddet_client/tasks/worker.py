@@ -76,6 +76,7 @@ class Worker:
     def _weights(self, site: Site, number: int, sha256: str) -> Tensors:
         """A site that has just scored a round trains from the same weights next."""
         if self._stepping:
+            self._stepping.follower.catch_up(site, sha256)
             return self._stepping.follower.checkpoint(site, number, sha256)
         if self._pulled[:2] != (site.name, number):
             self._pulled = ("", 0, {})

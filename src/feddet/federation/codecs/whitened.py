@@ -48,6 +48,9 @@ class WhitenedGradients:
         self._lower = {name: np.tri(side, dtype=bool) for name, side in sides.items()}
         self._triangles = Layout({n: (side * (side + 1) // 2,) for n, side in sides.items()})
         self._first_scale = largest_value / math.sqrt(self._large.size or 1) / 2
+        # No honest sum needs more, and garbage would otherwise widen the grid without end.
+        sizes = [math.prod(shape) for shape in self._large.shapes.values()]
+        self._most_scales = largest_value / np.sqrt(_DAMPING * np.array(sizes))
         self._unpacked: tuple[object, Tensors] = None, {}
 
     def size(self, bits: int) -> int:
@@ -112,7 +115,7 @@ class WhitenedGradients:
         return {
             **state,
             "sums": np.array(sums),
-            SCALES: scales.clip(least).astype(np.float32),
+            SCALES: scales.clip(least, self._most_scales).astype(np.float32),
             **with_prefix("covariance/", covariances),
             **(self._factors(covariances) if is_due else {}),
         }

@@ -37,8 +37,9 @@ class SphericalDescent(Descent):
         return turned
 
     def _rates(self, now: ServerRound) -> tuple[float, float]:
-        """There is no weight decay, which would shrink the signal layer by layer."""
-        return held_rate(now.progress, self._train), 0.0
+        """Beside filters of a fixed length, decay would only shrink the signal."""
+        decay = 0.0 if self._train.optimizer == "muon" else self._train.weight_decay
+        return held_rate(now.progress, self._train), decay
 
 
 def _centred(kernel: Array) -> Array:
