@@ -132,7 +132,9 @@ def test_a_run_that_was_stored_with_no_range_goes_on_with_one(tmp_path, given, e
 def test_an_invited_site_keeps_its_own_range_when_its_folder_has_grown(tmp_path):
     data = dataset(tmp_path / "data", THERMAL)
     only_sites = {"partition.clients": 0, "data.generated_scenes": None, "classes": ["warm"]}
-    with Federation(tmp_path, only_sites | {"rounds": 100_000}) as federation:
+    with Federation(
+        tmp_path, only_sites | {"rounds": 100_000, "privacy.secure_aggregation": False}
+    ) as federation:
         federation.aggregator()
         with feddet.Admin(federation.run) as admin:
             words = "join", admin.invite("depot"), "--data", data, "--state", tmp_path / "state"

@@ -19,6 +19,7 @@ from tests.docs.blocks import blocks_of
 # These stand in for a page's own model, which needs a download and minutes of training.
 SMALL = {"model.weights": "none", "train.image_size": 64}
 TINY = SMALL | {"model.name": "tiny"}
+SHORT = SMALL | {"train.epochs": 1}  # or so few images would be given many passes a round
 _PORTS = itertools.count(17700, 2)
 
 _SHELL = """

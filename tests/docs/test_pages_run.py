@@ -9,7 +9,7 @@ from safetensors.numpy import load_file
 
 import feddet
 from tests.docs.blocks import PAGES, ROOT, blocks_of
-from tests.docs.reader import SMALL, TINY, follow, lay_out_stand_ins
+from tests.docs.reader import SHORT, TINY, follow, lay_out_stand_ins
 
 pytestmark = pytest.mark.slow
 
@@ -42,8 +42,8 @@ def followed(tmp_path_factory):
         if needs_the_tutorial(page):
             shutil.copytree(futures[TUTORIAL].result() / ITS_RUN, folder / ITS_RUN)
             return follow(page, folder, {})
-        # The README keeps the default model, and so the default method.
-        return follow(page, folder, SMALL if page == "README.md" else TINY)
+        # The README keeps the default model.
+        return follow(page, folder, SHORT if page == "README.md" else TINY)
 
     futures, pool = {}, ThreadPoolExecutor(2)
     for page in sorted(RUNNABLE, key=lambda page: (page != TUTORIAL, needs_the_tutorial(page))):

@@ -36,6 +36,7 @@ def test_the_sum_never_wraps_and_the_residuals_hold_all_that_it_lacks(seed, coun
 @pytest.mark.slow
 def test_it_learns_under_secure_aggregation_as_the_exact_codec_does(tmp_path):
     settings = TINY | {"partition.scheme": "iid", "partition.clients": 3, "rounds": 8}
+    settings |= {"strategy.name": "fedavg", "strategy.mask_absent": True}
     exact, coded = (
         feddet.run(settings | {"train.steps": 10} | own, tmp_path / name, processes=1, quiet=True)
         for name, own in (("exact", {}), ("coded", SECURE_INT8))

@@ -72,9 +72,14 @@ def test_the_same_seed_gives_the_same_weights_in_any_number_of_processes(finishe
 
 
 @pytest.mark.slow
-def test_a_length_in_epochs_runs_fedsgd_scores_some_rounds_and_can_be_extended(tmp_path):
+def test_fedsgd_with_a_length_in_epochs_scores_some_rounds_and_can_be_extended(tmp_path):
     settings = {key: value for key, value in TINY.items() if key != "rounds"}
-    settings |= {"epochs": 12, "train.optimizer": "muon", "scoring.every": 16}
+    settings |= {
+        "strategy.name": "fedsgd",
+        "epochs": 12,
+        "train.optimizer": "muon",
+        "scoring.every": 16,
+    }
 
     short = feddet.run(settings, tmp_path, quiet=True)
     longer = command("run", "--out", tmp_path, "--set", "epochs=16")

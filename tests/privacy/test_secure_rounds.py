@@ -203,6 +203,7 @@ def test_real_clients_reach_the_weights_of_a_plain_run_and_withhold_their_losses
     tmp_path, strategy
 ):
     settings = TINY | {"partition.scheme": "quantity", "partition.clients": 3, "rounds": 1}
+    settings["strategy.name"] = "fedavg"
     settings |= {"strategy.name": strategy, "train.optimizer": "sgd"}
     weights = []
     for secure in (False, True):

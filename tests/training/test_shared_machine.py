@@ -25,6 +25,7 @@ def test_an_invited_site_uses_one_thread_while_another_program_holds_the_other_c
 ):
     two = sorted(os.sched_getaffinity(0))[:2]
     invited = {"partition.clients": 0, "data.generated_scenes": None, "rounds": 1}
+    invited["privacy.secure_aggregation"] = False  # or it would wait for a second site
     with Federation(tmp_path, invited | {"classes": ["Truck", "Cyclist"]}) as federation:
         federation.aggregator()
         with feddet.Admin(federation.run) as admin:
