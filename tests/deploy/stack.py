@@ -18,6 +18,8 @@ ROOT = Path(__file__).parents[2]
 USER = os.getuid() or 4321
 ROUNDS = 5
 SHORT_DEMO = f"rounds={ROUNDS} data.generated_scenes=16 train.image_size=64 train.threads=1"
+# Some of the dashboards' panels are of each client's own model.
+OWN_MODELS = "strategy.name=fedavg scoring.clients=true train.optimizer=adamw train.batch_size=8"
 
 
 def docker(*words, check=True, **options):
@@ -66,7 +68,7 @@ class Stack:
         self.run = self.folder / "runs" / name
         settings = {
             "FEDDET_NAME": name,
-            "FEDDET_SET": SHORT_DEMO,
+            "FEDDET_SET": f"{SHORT_DEMO} {OWN_MODELS}",
             "FEDDET_PORTS": f"127.0.0.1:{self.port}-{self.port + 1}",
             "FEDDET_PROMETHEUS_PORT": self.prometheus_port,
         } | settings

@@ -273,7 +273,7 @@ def test_own_data_survives_down_and_up_and_a_site_joins_from_another_network(sta
     ],
 )
 def test_a_protected_run_outlives_a_crash(stack, name, settings):
-    four = "partition.scheme=iid partition.clients=4 scoring.clients=false"
+    four = "partition.scheme=iid partition.clients=4"
     stack.configure(name, FEDDET_SET=f"{SHORT_DEMO} {four} {settings}")
     stack.up(1, "prometheus")
     eventually(lambda: connected(stack) and stack.status().waiting_for == ["evaluator"], "a halt")

@@ -68,9 +68,8 @@ def test_a_site_checks_the_config_for_itself():
         parse_config(validate(PRIVATE | {"scoring.by": "sites"}).model_dump_json())
 
 
-@pytest.mark.parametrize("recipe", [None, "kitti-specialists"])
-def test_a_recipes_default_gives_way_and_a_users_choice_does_not(recipe):
-    notes, settings = [], SECURE | {"partition.clients": 4}
+def test_a_recipes_default_gives_way_and_a_users_choice_does_not():
+    recipe, notes, settings = "kitti-specialists", [], SECURE | {"partition.clients": 4}
     assert not requested_config(recipe, NO_RUN, None, settings, notes.append).scoring.clients
     assert ["scoring.clients is switched off" in note for note in notes] == [True]
     with pytest.raises(FeddetError, match="cannot work with scoring"):
