@@ -30,7 +30,7 @@ def join(federation, name, data, *options):
 
 def test_sites_alone_train_and_their_pooled_score_is_the_central_one(tmp_path):
     folders = {"north": generate(120, 1), "south": generate(80, 2)}
-    settings = {"participation.min_clients": 2, "train.epochs": 6, "train.image_size": 128}
+    settings = {"participation.min_clients": 2, "train.epochs": 16, "train.image_size": 128}
     with Federation(tmp_path, SITES_ONLY | settings) as federation:
         aggregator = federation.aggregator()
         sites = [federation.start(n, *join(federation, n, data)) for n, data in folders.items()]

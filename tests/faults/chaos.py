@@ -70,6 +70,7 @@ SCENARIOS = {
     "sync, scored by the sites, some classes unlabelled, one client labelling itself": SYNC
     | {
         "scoring.by": "sites",
+        "privacy.secure_aggregation": None,
         "train.stand_in_confidence": 0.01,
         "labels": {"client-1": ["Truck"]},
         "self_labelling": {"clients": ["client-2"], "confidence": 0.05, "doubt": 0.05},

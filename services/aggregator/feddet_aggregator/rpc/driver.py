@@ -38,8 +38,9 @@ class Driver:
         self.lifecycle.advance()
         while not self.lifecycle.failure and not condition():
             self._changed.clear()
-            try:
-                await asyncio.wait_for(self._changed.wait(), _TICK_S)
+            try:  # not `wait_for`, which in Python 3.11 can swallow a cancellation
+                async with asyncio.timeout(_TICK_S):
+                    await self._changed.wait()
             except TimeoutError:
                 self.lifecycle.advance()
         if self.lifecycle.failure:

@@ -27,6 +27,12 @@ from feddet_aggregator.rpc.uploads import Uploads
 log = logging.getLogger(__name__)
 
 
+async def _open_stream(context: Context) -> None:
+    """If a stream's first write carries its metadata and is interrupted, no refusal can follow."""
+    with suppress(grpc.aio.BaseError):  # the caller has gone
+        await context.send_initial_metadata(())
+
+
 class FederationService:
     def __init__(self, driver: Driver, authorizer: Authorizer, authority: Authority) -> None:
         self._driver, self._authorizer, self._authority = driver, authorizer, authority
@@ -49,6 +55,7 @@ class FederationService:
             return response
 
     async def Attend(self, requests: AsyncIterator[pb.AttendRequest], context: Context) -> None:
+        await _open_stream(context)
         async with self._authorizer.admit(context, "Attend", Role.CLIENT, Role.EVALUATOR) as call:
             first = await anext(requests, pb.AttendRequest())
             if not first.HasField("hello"):
@@ -65,6 +72,7 @@ class FederationService:
                 self._lifecycle.disconnect(member.name)
 
     async def Pull(self, request: pb.PullRequest, context: Context) -> None:
+        await _open_stream(context)
         async with (
             self._authorizer.admit(context, "Pull", *Role) as call,
             aclosing(download(self._lifecycle, call.member, request)) as responses,
