@@ -1,6 +1,6 @@
 """What secure aggregation adds to a KITTI round of YOLOv8n, with three clients.
 
-`fedavg` is a round of one epoch, and `fedsgd` the default's round of one step. Plain and secure
+`fedavg` is a round of one epoch, and `fedsgd` one of one step. Plain and secure
 runs take turns. A sample is the time from one commit to the next.
 """
 

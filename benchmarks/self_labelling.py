@@ -19,7 +19,12 @@ COMMON = {
     "scoring.every": 1000,
 }
 ALONE = {"partition": {"clients": 1, "pooled_from": 4, "only": "client-1"}}
-FIRST = ALONE | {"model.weights": "none", "epochs": 40, "train.batch_size": 64}
+FIRST = ALONE | {
+    "strategy.name": "fedavg",
+    "model.weights": "none",
+    "epochs": 40,
+    "train.batch_size": 64,
+}
 SECOND = {"strategy.name": "fedsgd", "rounds": 240, "train.batch_size": 26, "train.lr": 0.003}
 FOUR = {"partition.clients": 4}
 VARIANTS = {

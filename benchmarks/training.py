@@ -37,10 +37,12 @@ from feddet.boxes import Detections
 from feddet.scoring.matching import match
 
 # feddet's own best settings for the time to an accuracy. They may include `rounds`.
-FEDSGD = {"strategy.name": "fedsgd", "train.optimizer": "muon"}
+MUON = {"train.optimizer": "muon"}
 BEST = {
-    "kitti": FEDSGD | {"rounds": 400, "train.batch_size": 16, "train.augment.crop": "auto"},
-    "gtsrb": FEDSGD | {"rounds": 100, "train.batch_size": 64, "scoring.every": 10},
+    "kitti": MUON
+    | {"strategy.name": "sync", "rounds": 20, "train.batch_size": 16, "train.augment.crop": "auto"},
+    "gtsrb": MUON
+    | {"strategy.name": "fedsgd", "rounds": 100, "train.batch_size": 64, "scoring.every": 10},
 }
 
 TUNED = {
@@ -66,6 +68,7 @@ NOISE_MAP50 = 0.02  # any model may reach this by luck
 def gtsrb(data):
     settings = {
         "model.weights": "none",
+        "strategy.name": "fedavg",
         "partition.scheme": "iid",
         "partition.clients": 4,
         "train.image_size": 64,

@@ -3,6 +3,7 @@ settings:
   epochs: 10
   classes: [Truck, Cyclist]
   model.weights: none
+  strategy.name: fedsgd
   train: {batch_size: 16, threads: 1}
   scoring.every: 1000
 variants:

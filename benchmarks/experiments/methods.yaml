@@ -6,11 +6,12 @@ settings:
   train.image_size: 64
 variants:
   default: {}
-  live-batchnorm: {train.freeze_batchnorm_from: null}
+  fedsgd: {strategy.name: fedsgd}
+  live-batchnorm: {strategy.name: fedsgd, train.freeze_batchnorm_from: null}
   fedavg: {strategy.name: fedavg}
   masked: {strategy.name: fedavg, strategy.mask_absent: true}
   masked-momentum: {strategy.name: fedavg, strategy.mask_absent: true, strategy.server_momentum: 0.5}
   short-scaffold: {strategy.name: scaffold, train.steps: 8, train.batch_size: 32, scoring.every: 10}
-  centralized: {partition.clients: 1, train.batch_size: 64, train.lr: 0.007}
+  centralized: {strategy.name: fedavg, partition.clients: 1, train.batch_size: 64, train.lr: 0.007}
 seeds: [0, 1, 2]
 test_split: test

@@ -8,4 +8,4 @@ variants:
   image-unlimited: {rounds: 20, strategy.name: fedsgd, train.batch_size: 157}
   client-1: {rounds: 3, partition.clients: 50, privacy: {epsilon: 1, delta: 1e-5, unit: client}}
   client-8: {rounds: 3, partition.clients: 50, privacy: {epsilon: 8, delta: 1e-5, unit: client}}
-  client-unlimited: {rounds: 3, partition.clients: 50}
+  client-unlimited: {rounds: 3, partition.clients: 50, strategy: {name: fedavg, mask_absent: true}}
