@@ -29,7 +29,8 @@ class Tiny(Detector):
 
     def _predict(self, images):
         assert torch.get_num_threads() <= float(os.environ.get(MOST_THREADS, "inf"))
-        time.sleep(len(images) * float(os.environ.get(SECONDS_PER_IMAGE, 0)))
+        if seconds := os.environ.get(SECONDS_PER_IMAGE):
+            time.sleep(len(images) * float(seconds))
         with self.autocast(images):
             return self.network(images).float().permute(0, 2, 3, 1)
 
