@@ -5,6 +5,7 @@ import pytest
 import torch
 from scipy import stats
 
+from feddet.data.fitting import PAD_GREY
 from feddet.federation.build import dp_sgd
 from feddet.federation.codecs.base import Codec
 from feddet.federation.codecs.noise import Noised
@@ -95,12 +96,12 @@ def test_batches_are_poisson_samples_that_differ_under_one_seed():
 
 def test_no_augmentation_brings_in_another_image():
     made = private_bench({"train.augment.mosaic": 1, "train.augment.shift": 0}, sample_rate=1)
-    made.images.pixels = [np.full_like(p, n) for n, p in enumerate(made.images.pixels)]
+    # Each image differs from the padding in one channel, so a blend at an edge is in that alone.
+    colours = np.where(np.eye(3), 255, PAD_GREY)
+    made.images.pixels = [np.full_like(p, colours[n % 3]) for n, p in enumerate(made.images.pixels)]
     (lot,) = Lots(made.images, made.config, dp_sgd(made.config)).of_round(1)
-    for shade, example in enumerate(lot.examples):
-        values, counts = np.unique(example.pixels, return_counts=True)
-        others = (values < len(made.images)) & (values != shade)
-        assert counts[others].sum() < 0.02 * example.pixels.size  # edges blend into the grey
+    for index, example in enumerate(lot.examples):
+        assert np.flatnonzero((example.pixels != PAD_GREY).any((0, 1, 2))).tolist() == [index % 3]
 
 
 @pytest.mark.parametrize(("size", "kept"), [(0.25, 0.25), (50, 0.5), (np.inf, 0)])
