@@ -9,6 +9,7 @@ import feddet
 from feddet.config.loading import settings_of, validate
 from feddet.data.plan import plan_data
 from feddet.launch.baselines import baseline_configs
+from feddet.launch.request import requested_config
 from feddet.report.tables import baselines_table
 from feddet.runs.directory import RunDirectory
 from feddet.runs.results import Results, RoundResult
@@ -66,6 +67,14 @@ def test_a_baseline_trains_without_the_server_optimizer(tmp_path, settings):
     baselines = baseline_configs(RunDirectory(tmp_path), federation).values()
 
     assert [each.strategy.steps_at_the_server for each in baselines] == [False] * 3
+
+
+def test_a_detrs_rate_is_raised_for_the_defaults_steps_and_not_for_its_baselines(tmp_path):
+    run, detr = RunDirectory(tmp_path), {"model.name": "detr-r50", "data.generated_scenes": 8}
+    federation = requested_config(detr, run, None, {})
+    assert federation.train.lr == pytest.approx(4e-4)
+    assert requested_config(detr, run, None, {"strategy.name": "fedavg"}).train.lr == 1e-4
+    assert {each.train.lr for each in baseline_configs(run, federation).values()} == {1e-4}
 
 
 def scored(ap50, finished=True, **baselines):

@@ -7,8 +7,11 @@ from feddet.config.model import Config
 from feddet.config.training import USUAL_BATCH_SIZE
 from feddet.config.unused import without_unused
 from feddet.data.plan import plan_data
+from feddet.detectors.registry import training_defaults
 from feddet.errors import FeddetError
+from feddet.federation.build import is_streamed
 from feddet.launch.choices import epochs_per_round
+from feddet.launch.request import rate_for_sync
 from feddet.runs.directory import RunDirectory
 from feddet.runs.results import ALONE_PREFIX, BASELINES_FOLDER, CENTRALIZED
 
@@ -58,6 +61,9 @@ def baseline_configs(run: RunDirectory, config: Config) -> dict[Path, Config]:
 
     length, settings = _length(config, sizes), settings_of(config).items()
     unprotected = {k: v for k, v in settings if not k.startswith(("defence.", "privacy."))}
+
+    if is_streamed(config) and config.train.lr == rate_for_sync(config.model.name):
+        unprotected["train.lr"] = training_defaults(config.model.name)["lr"]
 
     configs = {}
     for client, count in [(None, sum(sizes)), *sorted(examples.items())]:

@@ -1,5 +1,6 @@
 """Works out which config and which output folder a command means."""
 
+import math
 import os
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -25,7 +26,7 @@ from feddet.runs.directory import RunDirectory
 PathLike = str | os.PathLike[str]
 ConfigSource = PathLike | Mapping[str, Any] | None
 
-_USUAL_EPOCHS = 20
+_USUAL_EPOCHS, _USUAL_STEP_IMAGES = 20, 64
 _LENGTH_OF_A_ROUND = {"train.epochs", "train.steps"}
 _MUON_FROM_SCRATCH = {"train.lr": 0.005, "train.weight_decay": 0.1}
 _MUON_FINE_TUNING = {"train.lr": 0.001, "train.weight_decay": 0.01}
@@ -74,7 +75,7 @@ def requested_config(
         if is_recipe and refusal.key in settings.keys() - changes.keys():
             del settings[refusal.key]
             say(f"note: the recipe's {refusal.key} is switched off, since {refusal}")
-    require_workable(config := _over_defaults(laid_over(settings, changes)))
+    require_workable(config := _over_defaults(laid_over(settings, changes), run))
     return config
 
 
@@ -100,10 +101,21 @@ def refuse_unused(
         say(f"note: {need}")
 
 
-def _over_defaults(settings: Settings) -> Config:
+def rate_for_sync(model: str) -> float | None:
+    """A rate that a model gives for its own batch size grows with the root of a step's images."""
+    usual = training_defaults(model)
+    if not usual.keys() >= {"lr", "batch_size"}:
+        return None
+    return float(usual["lr"] * math.sqrt(_USUAL_STEP_IMAGES / usual["batch_size"]))
+
+
+def _over_defaults(settings: Settings, run: RunDirectory) -> Config:
     """Fill in the defaults that depend on other settings, such as those of the model."""
     given = validate(settings)
     defaults = flatten({"train": training_defaults(given.model.name)}) | stage_defaults(given)
+    actual = run.read_manifest().config if run.manifest_file.exists() else given
+    if is_streamed(actual) and (rate := rate_for_sync(given.model.name)):
+        defaults["train.lr"] = rate
     if (defaults | settings).get("train.optimizer") == "muon":
         from_scratch = given.model.weights == "none"
         defaults = (_MUON_FROM_SCRATCH if from_scratch else _MUON_FINE_TUNING) | defaults
