@@ -281,11 +281,11 @@ def test_a_protected_run_outlives_a_crash(stack, name, settings):
         (prometheus,) = stack.containers("prometheus")
         eventually(lambda: inspect(prometheus)["State"]["Health"]["Status"] == "healthy", "health")
         run = stack.status().run_id
-        expected = sorted([8, *stack.results().epsilon.values()])
+        # Read each time, since the halt may have been only the pause between two rounds.
         eventually(
             lambda: (
                 sorted(dashboards.shown(stack, "Privacy budget spent", run, time.time()))
-                == pytest.approx(expected)
+                == pytest.approx(sorted([8, *stack.results().epsilon.values()]))
             ),
             "the budgets on the dashboard",
         )
