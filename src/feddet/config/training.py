@@ -87,7 +87,8 @@ class TrainConfig(Section):
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     """`auto` is mixed precision on a GPU, or on a CPU that has bf16 instructions."""
     compile: bool | None = None
-    """Use `torch.compile`. By default on a GPU, in runs long enough to repay it."""
+    """Use `torch.compile`. By default on a GPU, in a named strategy's run that is long enough to
+    repay it."""
     threads: Count | None = None
     """CPU threads for each local client and the evaluator. By default a client has one, so that
     its speed and its result do not depend on the load, and the evaluator takes the free cores."""
