@@ -38,9 +38,9 @@ from feddet.scoring.matching import match
 
 # feddet's own best settings for the time to an accuracy. They may include `rounds`.
 MUON = {"train.optimizer": "muon"}
+SYNC = MUON | {"strategy.name": "sync", "train.batch_size": None}
 BEST = {
-    "kitti": MUON
-    | {"strategy.name": "sync", "rounds": 20, "train.batch_size": 16, "train.augment.crop": "auto"},
+    "kitti": SYNC | {"rounds": 20, "train.augment.crop": "auto"},
     "gtsrb": MUON
     | {"strategy.name": "fedsgd", "rounds": 100, "train.batch_size": 64, "scoring.every": 10},
 }

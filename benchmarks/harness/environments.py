@@ -10,7 +10,6 @@ from importlib.metadata import version
 from pathlib import Path
 
 import platformdirs
-from uv import find_uv_bin
 
 PEERS = Path(__file__).parents[1] / "peers"
 
@@ -44,7 +43,7 @@ def environment_of(peer: str) -> Path:
     installed, wanted = root / "installed.txt", "\n".join(REQUIREMENTS[peer])
     if not installed.exists() or installed.read_text() != wanted:
         print(f"installing {peer} in {root}", file=sys.stderr)
-        uv = [find_uv_bin(), "--quiet"]
+        uv = [sys.executable, "-m", "uv", "--quiet"]
         subprocess.run([*uv, "venv", "--clear", "--python", sys.executable, root], check=True)
         install = ["pip", "install", "--compile-bytecode", "--python", root, *REQUIREMENTS[peer]]
         subprocess.run([*uv, *install], check=True)
@@ -55,11 +54,13 @@ def environment_of(peer: str) -> Path:
     return root / "bin"
 
 
-def variables_of(peer: str, home: Path) -> dict[str, str]:
-    """Its programs come first on the PATH, it stays offline, and its settings go to `home`."""
+def variables_of(peer: str | None, home: Path) -> dict[str, str]:
+    """It stays offline, with its settings in `home`. With no `peer`, it is in this environment."""
+    variables = os.environ | _OFFLINE | {"FLWR_HOME": str(home), "YOLO_CONFIG_DIR": str(home)}
+    if not peer:
+        return variables
     path = f"{environment_of(peer)}{os.pathsep}{os.environ['PATH']}"
-    folders = {"FLWR_HOME": str(home), "YOLO_CONFIG_DIR": str(home)}
-    return os.environ | _OFFLINE | folders | {"PATH": path, "PYTHONPATH": ""}
+    return variables | {"PATH": path, "PYTHONPATH": ""}
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from feddet.detectors.geometry import iou
 from feddet.detectors.inference import find_objects
 from feddet.detectors.interface import Targets
 from feddet.detectors.masking import ClassMask
+from feddet.detectors.reclassing import reclassed
 from feddet.detectors.state import load_state, read_state, schema_of
 from feddet.tensors import files
 from feddet.tensors.schema import Kind
@@ -157,3 +158,20 @@ def test_freezing_trains_nested_parts(detector):
     more_classes = detector.architecture.model_copy(update={"classes": ["a", "b", "c"]})
     ours, theirs = (schema_of(d).shapes(*Kind) for d in (detector, registry.rebuild(more_classes)))
     assert set() < {name for name in ours if ours[name] != theirs[name]} <= head
+
+
+@torch.no_grad()
+def test_classes_can_be_added_dropped_and_reordered(detector):
+    images, _ = batch(scenes())
+    boxes_xyxy, scores = detector.deployed().candidates(images)
+    for classes in (["green", "red"], ["new", "Green", "other", "red"], ["green"]):
+        twin = reclassed(detector, classes)
+        assert twin.architecture.classes == classes
+        own_boxes, own = twin.deployed().candidates(images)
+        green = own[..., [name.lower() for name in classes].index("green")]
+        # A DETR's classes bear on each other: through a softmax, or in its choice of queries.
+        if len(classes) == 2 or not detector.queries:
+            torch.testing.assert_close(own_boxes, boxes_xyxy, atol=0.01, rtol=0)
+            torch.testing.assert_close(green, scores[..., 1], atol=1e-4, rtol=0)
+        assert (green.amax(1)[1:3] > 0.3).all()
+        assert "new" not in classes or own[..., 0].max() < 0.3

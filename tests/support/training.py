@@ -2,6 +2,7 @@
 
 from types import SimpleNamespace
 
+import pytest
 import torch
 
 from feddet.config.loading import validate
@@ -15,6 +16,9 @@ from feddet.federation.strategies.base import LocalResult
 from feddet.training.batches import Batches
 from feddet.training.trainer import Job, Tally, Trainer
 from tests.support.processes import TINY
+
+NEEDS_A_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+DEVICES = ["cpu", pytest.param("cuda", marks=NEEDS_A_GPU)]
 
 
 def bench(settings=None, device="cpu"):

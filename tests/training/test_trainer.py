@@ -2,12 +2,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
 
 from feddet.detectors.state import read_state
 from feddet.tensors.schema import Kind
 from feddet.training.trainer import Diverged, Tally
-from tests.support.training import bench, same_bits
+from tests.support.training import DEVICES, bench, same_bits
 
 FROZEN_STATISTICS = {"train.freeze_batchnorm_from": 1}
 
@@ -87,15 +86,7 @@ def test_divergence_is_reported_and_not_pushed():
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16", "float16"])
-@pytest.mark.parametrize(
-    "device",
-    [
-        "cpu",
-        pytest.param(
-            "cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
-        ),
-    ],
-)
+@pytest.mark.parametrize("device", DEVICES)
 def test_the_loss_falls_in_every_precision(precision, device):
     settings = {"train.precision": precision, "train.steps": 15, "train.lr": 0.05, "rounds": 2}
     own = bench(settings | {"train.image_size": 192}, device)

@@ -57,6 +57,9 @@ class DataConfig(Section):
 class ModelConfig(Section):
     name: str = "yolov8n"
     """The detector."""
+    backbone: Annotated[str, Field(min_length=1)] | None = None
+    """A timm model, such as `resnet18`, in place of a YOLO's own backbone. `weights` are then its
+    own, unless they are another run's."""
     weights: str = "pretrained"
     """`pretrained`, `none`, or the path of a checkpoint or of another run."""
     freeze: Literal["none", "backbone", "all-but-head"] = "none"

@@ -46,7 +46,8 @@ class TrainConfig(Section):
     steps: Count | None = None
     """Optimizer steps in each round, in place of `epochs`. Rounds carry on through the epoch."""
     batch_size: Count | None = None
-    """Images in each forward pass. By default 16, or more if small under `sync` and `fedsgd`."""
+    """Images in each forward pass. By default 16, or more if small under `fedsgd`. Under `sync`,
+    what suits each site's device."""
     accumulate: Count | None = None
     """Batches in each optimizer step. By default 1. Under `sync` and `fedsgd`, what suits the
     run's length."""

@@ -6,6 +6,10 @@ from feddet.detectors import threads
 from feddet.detectors.interface import Detector
 from feddet.detectors.out_of_memory import PassSize
 from feddet.errors import FeddetError
+from feddet.tensors.arrays import Array
+
+_PIXELS_A_CPU_PASS = 2**21
+_GPU_BYTES_A_PIXEL = 2048  # about what the largest YOLO needs to train in mixed precision
 
 
 def pick_device(wanted: str = "auto", replica: int = 0) -> torch.device:
@@ -45,6 +49,19 @@ def place(detector: Detector, device: torch.device, precision: str = "auto") -> 
 
 def device_of(detector: Detector) -> torch.device:
     return next(detector.network.parameters()).device
+
+
+def for_coding(tensor: torch.Tensor) -> Array:
+    """As a codec is to have it. On a CPU, NumPy's matrix products are up to twice as fast."""
+    return tensor.numpy() if tensor.device.type == "cpu" else tensor
+
+
+def images_per_pass(device: torch.device, pixels: int) -> int:
+    """A CPU is fastest while a pass stays in its cache, and a GPU on the most that it can hold."""
+    if device.type != "cuda":
+        return max(1, _PIXELS_A_CPU_PASS // pixels)
+    memory: int = torch.cuda.get_device_properties(device).total_memory
+    return max(1, memory // (_GPU_BYTES_A_PIXEL * pixels))
 
 
 def peak_gpu_bytes(device: torch.device) -> int:

@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
 from feddet.config.architecture import Architecture
+from feddet.detectors.cuda_graphs import Graphs
 from feddet.detectors.selection import MAX_DETECTIONS, select
 from feddet.errors import FeddetError
 
@@ -37,17 +38,30 @@ class Detector(ABC):
     one_label = False  # whether a box competes only in its best class, which lowers AP
     max_detections = MAX_DETECTIONS  # for one image; the caller of `detect` may raise it
     queries: int | None = None  # a DETR finds at most one object with each of its queries
+    first_class_row = 0  # in a layer that has rows for a box too
     native_suffix = ""  # of the file that `save_native` writes, or empty for a folder
 
     def __init__(self, architecture: Architecture, network: nn.Module) -> None:
         self.architecture = architecture
         self.network = network
         self.precision = torch.float32
+        self.loads = 0  # of weights, so that a trainer can tell whether its own are still there
+        self.graphs: Graphs | None = None
 
     def autocast(self, images: Tensor) -> torch.autocast:
         """The context of the network's forward pass. Losses and decoding stay outside it."""
         mixed = self.precision != torch.float32
-        return torch.autocast(images.device.type, self.precision if mixed else None, enabled=mixed)
+        precision = self.precision if mixed else None
+        # A cached cast of a weight would go stale in a CUDA graph.
+        return torch.autocast(images.device.type, precision, mixed, cache_enabled=not self.graphs)
+
+    def training_outputs(self, images: Tensor) -> Any:
+        """The network's own forward pass, for `loss`. On a GPU it may be replayed from a graph."""
+        return self.graphs(images, self.precision) if self.graphs else self.forward(images)
+
+    def forward(self, images: Tensor) -> Any:
+        with self.autocast(images):
+            return self.network(images)
 
     @contextmanager
     def in_precision(self, precision: torch.dtype) -> Iterator[None]:
@@ -88,6 +102,10 @@ class Detector(ABC):
         no such layer, no class can be left out of the loss.
         """
         return []
+
+    def architecture_for(self, classes: list[str]) -> Architecture:
+        """Of a network that differs only in its layers' rows for the classes."""
+        return self.architecture.model_copy(update={"classes": classes})
 
     def deployed(self) -> Self:
         """A copy that only predicts, as the family's own library would: fused, for instance."""

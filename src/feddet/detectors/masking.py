@@ -27,7 +27,8 @@ class ClassMask:
     @contextmanager
     def leaving_out(self, classes: Sequence[int]) -> Iterator[None]:
         """Mask these classes. The backward pass reads the mask too, so run it inside the block."""
-        self._left_out[list(classes)] = True
+        if classes:
+            self._left_out[list(classes)] = True
         try:
             yield
         finally:

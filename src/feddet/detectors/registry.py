@@ -56,8 +56,19 @@ def training_defaults(name: str) -> dict[str, Any]:
     return deepcopy(dict(_find(name)[1]))
 
 
-def create(name: str, weights: str, classes: list[str], image_size: int) -> Detector:
+def create(
+    name: str, weights: str, classes: list[str], image_size: int, backbone: str | None = None
+) -> Detector:
     """A new detector. `weights` is `pretrained`, `none` or a path. Draws on torch's global RNG."""
+    if backbone:
+        if catalogue.ULTRALYTICS.get(name) is not catalogue.YOLO:
+            raise FeddetError(
+                f"model.backbone goes under the neck of an Ultralytics YOLO, and {name} is none: "
+                "set model.name to one such as yolov8n"
+            )
+        from feddet.detectors.ultralytics.adapter import create_on
+
+        return create_on(backbone, name, weights, classes, image_size)
     return _find(name)[0].adapter().create(name, weights, classes, image_size)
 
 

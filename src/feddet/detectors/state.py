@@ -1,6 +1,6 @@
 """Moves a detector's state to and from named NumPy arrays."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from feddet.detectors.interface import Detector
 from feddet.errors import FeddetError
+from feddet.tensors.arrays import Array
 from feddet.tensors.schema import Kind, Schema, Tensors, TensorSpec
 
 
@@ -80,10 +81,11 @@ def read_state(detector: Detector, names: Iterable[str]) -> Tensors:
 
 
 @torch.no_grad()
-def load_state(detector: Detector, tensors: Tensors) -> None:
+def load_state(detector: Detector, tensors: Mapping[str, Array]) -> None:
     """Copy in place, so that whatever holds the network's tensors sees the new values."""
     live = named_tensors(detector.network)
+    detector.loads += 1
     for name, array in tensors.items():
         if name not in live or live[name].shape != array.shape:
             raise FeddetError(f"the weights have {name} as {array.shape}, and the model does not")
-        live[name].copy_(torch.from_numpy(array))
+        live[name].copy_(torch.as_tensor(array))

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from numpy.typing import NDArray
 
+from feddet.tensors.arrays import Spread, in_turn
 from feddet.tensors.flat import Layout
 from feddet.tensors.schema import Tensors, TensorStream
 from feddet.v1.privacy_pb2 import SecureTask, SecureTranscript
@@ -86,6 +87,7 @@ class ServerRound:
     # steps that the run has taken with this one.
     within: float = 0.5
     steps: int | None = None
+    spread: Spread = in_turn  # over the aggregator's cores
 
     @property
     def progress(self) -> float:

@@ -14,6 +14,7 @@ from feddet.federation.optimizers.base import ServerOptimizer
 from feddet.federation.stage import ServerRound, StageStates
 from feddet.federation.strategies.base import Strategy, Trainer
 from feddet.privacy.randomness import Words
+from feddet.tensors.arrays import HOST, Array, beside
 from feddet.tensors.schema import Kind, Schema, Tensors
 
 # Until the grid has come to fit the gradients, it is both wide and fine.
@@ -25,7 +26,7 @@ _RESIDUAL = "residual/"
 class Replica(NamedTuple):
     """What a client knows of the global model."""
 
-    weights: Tensors
+    weights: Mapping[str, Array]  # on the device that it trains on
     grid: Tensors
 
 
@@ -87,34 +88,39 @@ class StepAlgorithm:
 
         `total` is the sum of all the terms. Those are given too only if the rule needs them.
         """
+
+        def decoded(row: Words, share: float) -> Tensors:
+            return self._gradients.decode_sum(row, state.codec, share, bits, now.spread)
+
         if terms:
-            decoded = [
-                replace(t.contribution, payload=self._decoded(t.row, state, t.share, bits).items())
-                for t in terms
-            ]
-            mean, _ = self._aggregator.aggregate(decoded, {}, now)
+            own = [replace(t.contribution, payload=decoded(t.row, t.share).items()) for t in terms]
+            mean, _ = self._aggregator.aggregate(own, {}, now)
         else:
-            mean = self._decoded(total, state, 1.0, bits)
-        codec = self._gradients.next_state(mean, state.codec)
+            mean = decoded(total, 1.0)
+        codec = self._gradients.next_state(mean, state.codec, now.spread)
         now = replace(now, steps=int(codec["sums"]))
         step, optimizer = self._optimizer.step(mean, state.optimizer, now)
         # With error feedback, or the rounding would add up to a random walk of the weights.
-        due = {n: a + codec.get(_RESIDUAL + n, 0) for n, a in step.items()}
-        taken = self._steps.decode(coded := self._steps.encode(due))
-        residual = {_RESIDUAL + name: due[name] - taken[name] for name in self._large}
+        now.spread(lambda n: np.add(step[n], codec.get(_RESIDUAL + n, 0), out=step[n]), self._large)
+        coded = self._steps.encode(step, now.spread)
+        taken, weights = self._steps.decode(coded, spread=now.spread), dict(now.weights)
+
+        def take(name: str) -> None:
+            weights[name] = np.asarray(weights[name] + taken[name])
+            if name in self._large:
+                np.subtract(step[name], taken[name], out=step[name])
+
+        now.spread(take, taken)
+        residual = {_RESIDUAL + name: step[name] for name in self._large}
         after = replace(state, codec={**codec, **residual}, optimizer=optimizer)
         news = {n: a for n, a in self.grid_of(after).items() if a is not state.codec[n]}
-        weights = {**now.weights, **self._schema.moved(now.weights, taken.items())}
         return weights, {**coded, **news}, after
 
-    def moved(self, held: Replica, move: Tensors) -> Replica:
+    def moved(self, held: Replica, move: Tensors, where: Array = HOST) -> Replica:
         """A move holds a coded step or whole weights, and whatever is new of the grid."""
         if LEVELS in move:
-            weights = self._schema.moved(held.weights, self._steps.decode(move).items())
+            weights = {n: held.weights[n] + a for n, a in self._steps.decode(move, where).items()}
         else:
-            weights = {name: move[name] for name in self._schema.trained()}
+            weights = {name: beside(where, move[name]) for name in self._schema.trained()}
         news = {name: move[name] for name in (SCALES, WHITENING) if name in move}
         return Replica({**held.weights, **weights}, {**held.grid, **news})
-
-    def _decoded(self, row: Words, state: StageStates, share: float, bits: int) -> Tensors:
-        return self._gradients.decode_sum(row, state.codec, share, bits)

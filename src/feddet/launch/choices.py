@@ -93,8 +93,9 @@ def _step(config: Config, plan: DataPlan) -> Settings:
     train, is_fedsgd = config.train, config.strategy.name == "fedsgd"
     most = max(USUAL_BATCH_SIZE, _PIXELS_PER_PASS // train.image_size**2)
     if build.is_streamed(config):  # The aggregator sizes each step, unless the config does.
-        is_sized = train.accumulate or train.steps
-        return {"train.batch_size": train.batch_size or (USUAL_BATCH_SIZE if is_sized else most)}
+        return (
+            {"train.batch_size": train.images_per_pass} if train.accumulate or train.steps else {}
+        )
     batch_size, accumulate = train.images_per_pass, train.accumulate or 1
     steps = 1 if is_fedsgd else train.steps
     if config.privacy.is_per_image:  # Image counts are private, so they cannot set the steps.

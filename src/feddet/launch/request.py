@@ -15,12 +15,13 @@ from feddet.config.loading import (
     settings_of,
     validate,
 )
-from feddet.config.model import Config
+from feddet.config.model import Config, ModelConfig
 from feddet.config.unused import unused
 from feddet.detectors.registry import training_defaults
 from feddet.errors import FeddetError
 from feddet.federation.build import declarations, is_streamed, require_workable, stage_defaults
 from feddet.launch.choices import FEDSGD_ROUNDS
+from feddet.launch.earlier_run import run_of
 from feddet.runs.directory import RunDirectory
 
 PathLike = str | os.PathLike[str]
@@ -29,6 +30,7 @@ ConfigSource = PathLike | Mapping[str, Any] | None
 _USUAL_EPOCHS, _USUAL_STEP_IMAGES = 20, 64
 _LENGTH_OF_A_ROUND = {"train.epochs", "train.steps"}
 _MUON_FROM_SCRATCH = {"train.lr": 0.005, "train.weight_decay": 0.1}
+_MUON_ON_A_BACKBONE = _MUON_FROM_SCRATCH | {"train.backbone_lr_factor": 0.1}
 _MUON_FINE_TUNING = {"train.lr": 0.001, "train.weight_decay": 0.01}
 
 
@@ -109,16 +111,24 @@ def rate_for_sync(model: str) -> float | None:
     return float(usual["lr"] * math.sqrt(_USUAL_STEP_IMAGES / usual["batch_size"]))
 
 
+def _rates_of_muon(model: ModelConfig) -> Settings:
+    if model.weights == "none":
+        return _MUON_FROM_SCRATCH
+    return _MUON_ON_A_BACKBONE if model.backbone and not run_of(model) else _MUON_FINE_TUNING
+
+
 def _over_defaults(settings: Settings, run: RunDirectory) -> Config:
     """Fill in the defaults that depend on other settings, such as those of the model."""
+    if earlier := run_of(validate(settings).model):
+        theirs = earlier.directory.read_manifest().config.model
+        settings = {"model.name": theirs.name, "model.backbone": theirs.backbone} | settings
     given = validate(settings)
     defaults = flatten({"train": training_defaults(given.model.name)}) | stage_defaults(given)
     actual = run.read_manifest().config if run.manifest_file.exists() else given
     if is_streamed(actual) and (rate := rate_for_sync(given.model.name)):
-        defaults["train.lr"] = rate
+        defaults |= {"train.lr": rate, "train.batch_size": None}
     if (defaults | settings).get("train.optimizer") == "muon":
-        from_scratch = given.model.weights == "none"
-        defaults = (_MUON_FROM_SCRATCH if from_scratch else _MUON_FINE_TUNING) | defaults
+        defaults = _rates_of_muon(given.model) | defaults
     if not settings.keys() & {"epochs", "rounds"}:
         if is_streamed(given):
             defaults |= {} if settings.keys() & _LENGTH_OF_A_ROUND else {"train.epochs": "auto"}

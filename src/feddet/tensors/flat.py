@@ -4,11 +4,11 @@ import math
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from feddet.tensors.arrays import Array
 from feddet.tensors.schema import Shapes, TensorStream
 
 _VALUES_A_BLOCK = 1 << 21
@@ -23,7 +23,7 @@ class Layout:
             self.places[name] = slice(self.size, self.size + math.prod(shape))
             self.size += math.prod(shape)
 
-    def views(self, row: NDArray[Any]) -> dict[str, NDArray[Any]]:
+    def views(self, row: Array) -> dict[str, Array]:
         return {name: row[self.places[name]].reshape(shape) for name, shape in self.shapes.items()}
 
 

@@ -35,6 +35,10 @@ class Batch:
     def __len__(self) -> int:
         return len(self.pixels)
 
+    @property
+    def pixels_each(self) -> int:
+        return int(self.pixels.shape[1] * self.pixels.shape[2])
+
     def tensors(self, part: slice, device: torch.device) -> tuple[Tensor, Targets]:
         annotations = self.annotations[part]
         counts = [len(image.labels) for image in annotations]

@@ -6,38 +6,39 @@ that a site carries over comes with its job, and leaves with its tally.
 
 import math
 import random
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from pydantic import BaseModel
 from torch.amp.grad_scaler import GradScaler
 
 from feddet.config.model import Config
-from feddet.detectors.device import device_of
+from feddet.detectors.cuda_graphs import Graphs
+from feddet.detectors.device import device_of, for_coding, images_per_pass
 from feddet.detectors.interface import Detector
 from feddet.detectors.masking import ClassMask
 from feddet.detectors.out_of_memory import PassSize
-from feddet.detectors.state import batchnorms, load_state, named_tensors, read_state, to_array
+from feddet.detectors.state import batchnorms, load_state, named_tensors, read_state
 from feddet.errors import FeddetError
 from feddet.federation.build import declarations
 from feddet.federation.schedule import rates
 from feddet.federation.stage import Trait
 from feddet.federation.strategies.base import LocalProblem, LocalResult
+from feddet.tensors.arrays import Array
 from feddet.tensors.files import with_prefix, without_prefix
 from feddet.tensors.schema import Kind, Schema, Tensors
 from feddet.training.batches import Batch, Batches
 from feddet.training.buffers import SavedBuffers
 from feddet.training.loss_scale import LossScale
 from feddet.training.optimizer import LocalOptimizer
+from feddet.training.prefetch import AHEAD_OF_A_GPU
 from feddet.training.private import Lot, Lots, set_private_gradient
 
 _STEPS_THAT_REPAY_COMPILING = 10_000
-_PREFETCH_THREADS = 4
 _MAX_SKIPS_IN_A_ROW = 20
 _FASTEST_BATCHNORM_MOMENTUM = 0.4
 
@@ -104,6 +105,7 @@ class Trainer:
         self._buffers_before_step = SavedBuffers(detector.network)
         self._mask = ClassMask(detector)
         self._compiled = False
+        self._held: tuple[object, int] = None, -1  # weights, and the detector's count of loads then
 
     def train(
         self, job: Job, tally: Tally, snapshot: Tensors | None = None
@@ -120,7 +122,7 @@ class Trainer:
         self._set_modes(job.round_number, job.batches.per_round)
         self._compile_if_it_pays(job.batches.per_round * self.config.rounds)
 
-        threads = _PREFETCH_THREADS if self.device.type == "cuda" else 0
+        threads = AHEAD_OF_A_GPU if self.device.type == "cuda" else 0
         for batch in job.batches.of_round(job.round_number, tally.steps, threads):
             tally.steps += 1
             tally.images += len(batch) if isinstance(batch, Batch) else 0
@@ -136,18 +138,22 @@ class Trainer:
             yield
 
     def gradient(
-        self, weights: Tensors, draws: Iterable[Batch], round_number: int, state: TrainerState
-    ) -> tuple[Tensors, dict[str, float]]:
-        """The clipped gradient and the losses, of the first of those batches that is finite."""
-        self._first_buffers.restore()
-        load_state(self._detector, weights)
-        self._set_modes(round_number, steps=1)
-        self._compile_if_it_pays(0)
-        gradient: dict[str, NDArray[np.float32]] = {}
+        self,
+        weights: Mapping[str, Array],
+        draws: Iterable[Batch],
+        round_number: int,
+        state: TrainerState,
+    ) -> tuple[dict[str, Array], dict[str, float]]:
+        """The clipped gradient and the losses, of the first of those batches that is finite.
+
+        BatchNorm must be frozen. The gradient stays on the device.
+        """
+        self._hold(weights, round_number)
+        gradient: dict[str, Array] = {}
 
         def use() -> bool:
             taken = self.optimizer.take_gradients() or ()
-            gradient.update(zip(self._names, map(to_array, taken), strict=False))
+            gradient.update(zip(self._names, map(for_coding, taken), strict=False))
             return bool(taken)
 
         for batch in islice(draws, _MAX_SKIPS_IN_A_ROW):
@@ -179,6 +185,22 @@ class Trainer:
         )
         return LocalResult(*({n: np.zeros_like(problem.weights[n]) for n in of} for of in names))
 
+    @torch.no_grad()
+    def _hold(self, weights: Mapping[str, Array], round_number: int) -> None:
+        """From step to step only the parameters change, and from site to site nothing does."""
+        detector, (held, loads) = self._detector, self._held
+        if loads != detector.loads or not detector.network.training:
+            self._first_buffers.restore()
+            load_state(detector, weights)
+            self._set_modes(round_number, steps=1)
+            self._compile_if_it_pays(0)
+            if self.device.type == "cuda" and not self._compiled:
+                detector.graphs = detector.graphs or Graphs(detector.network, detector.forward)
+        elif weights is not held:
+            for name, parameter in zip(self._names, self._parameters, strict=True):
+                parameter.copy_(torch.as_tensor(weights[name]))
+        self._held = weights, detector.loads
+
     def _step(
         self, batch: Batch | Lot, round_number: int, state: TrainerState
     ) -> dict[str, float] | None:
@@ -208,13 +230,14 @@ class Trainer:
         self._buffers_before_step.save()
         own, scale = self._detector.precision, state.loss_scale.model_copy()
         precisions = [own, own, torch.float32] if own == torch.float16 else [own]
-        images = min(len(batch), self.config.train.images_per_pass)
+        most = self.config.train.batch_size or images_per_pass(self.device, batch.pixels_each)
+        images = math.ceil(len(batch) / math.ceil(len(batch) / most))  # in passes of one size
         while precisions:
             precision = precisions.pop(0)
             scaler = scale.scaler(self.device, precision)
             with self._detector.in_precision(precision), self._mask.leaving_out(batch.left_out):
                 backward = partial(self._backward, batch, scaler)
-                losses = state.pass_size.fit(images, backward, self._undo_passes)
+                losses = state.pass_size.fit(images, backward, self._make_room)
             if not math.isfinite(sum(losses.values())):
                 precisions = precisions[-1:]  # no scale mends the forward pass
             elif scale.step(scaler, self._parameters, use):
@@ -222,6 +245,11 @@ class Trainer:
                 return losses
             self._undo_passes()
         return None
+
+    def _make_room(self) -> None:
+        self._undo_passes()
+        if self._detector.graphs:
+            self._detector.graphs.give_up()
 
     def _undo_passes(self) -> None:
         self.optimizer.clear_gradients()
@@ -250,7 +278,7 @@ class Trainer:
             self._detector.network.compile()
             self._compiled = True
 
-    def _backward(self, batch: Batch, scaler: GradScaler, images_per_pass: int) -> dict[str, float]:
+    def _backward(self, batch: Batch, scaler: GradScaler, pass_size: int) -> dict[str, float]:
         """Accumulate the batch's scaled gradient, and return its losses."""
         random.seed(batch.seed)  # a plug-in's detector may draw from these two as well
         np.random.seed(batch.seed % 2**32)
@@ -259,8 +287,8 @@ class Trainer:
         if self.device.type == "cuda":
             torch.cuda.manual_seed(batch.seed)
         total = torch.zeros((), device=self.device)
-        for start in range(0, len(batch), images_per_pass):
-            part = slice(start, start + images_per_pass)
+        for start in range(0, len(batch), pass_size):
+            part = slice(start, start + pass_size)
             images, targets = batch.tensors(part, self.device)
             losses = self._detector.loss(images, targets, batch.progress)
             weighted = torch.stack(list(losses.values())) * (len(images) / len(batch))

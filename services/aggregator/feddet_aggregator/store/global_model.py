@@ -20,9 +20,10 @@ from feddet.runs.directory import RunDirectory
 from feddet.runs.history import UpdateRecord
 from feddet.tensors.files import TensorFile, joined, save, split, to_bytes
 from feddet.tensors.flat import column_blocks
-from feddet.tensors.schema import Tensors
+from feddet.tensors.schema import Kind, Tensors
 from feddet.v1.privacy_pb2 import SecureTranscript
 from feddet_aggregator.lifecycle.context import Flow, Run
+from feddet_aggregator.store.threads import Threads
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +48,7 @@ def read_transcript(directory: RunDirectory, number: int) -> SecureTranscript | 
 
 class GlobalModel:
     def __init__(self, run: Run) -> None:
+        self._threads = Threads(sum(run.manifest.tensors.sizes(Kind.PARAMETER).values()))
         self._run, self._directory = run, run.directory
         verified(run.directory.fixed, run.manifest.fixed_sha256)
         self._repair(run.history.committed())
@@ -123,7 +125,8 @@ class GlobalModel:
 
     def _now(self, number: int, weights: Tensors) -> ServerRound:
         columns = partial(column_blocks, self._directory.spool)
-        return ServerRound(number, self._run.manifest.length_at(number), weights, columns=columns)
+        rounds = self._run.manifest.length_at(number)
+        return ServerRound(number, rounds, weights, columns=columns, spread=self._threads)
 
     def _path_of(self, record: UpdateRecord) -> Path:
         return self._directory.update(record.round, record.client)

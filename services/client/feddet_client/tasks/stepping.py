@@ -18,6 +18,7 @@ from feddet.privacy.randomness import Words
 from feddet.privacy.secure_sum import Breach
 from feddet.tensors.files import to_bytes
 from feddet.training.batches import Batches
+from feddet.training.prefetch import AHEAD_OF_A_GPU, Prefetcher, Step
 from feddet.training.trainer import Trainer, TrainerState
 from feddet.v1.federation_pb2 import AttendRequest
 from feddet.v1.steps_pb2 import CohortTask, Ready, StepAnswer, StepTask
@@ -31,7 +32,7 @@ log = logging.getLogger(__name__)
 class _Prepared:
     task: CohortTask
     member: CohortMember
-    batches: Batches | None
+    batches: Prefetcher | None
     state: TrainerState
 
 
@@ -49,7 +50,7 @@ class _OneBatch:
         if not (batches := self.prepared.batches):
             raise Breach("it has nothing to train on")
         started, task = time.monotonic(), self.task
-        draws = batches.of_step(task.round, task.step, task.steps, task.images, task.draw)
+        draws = batches.of(_step_of(task))
         gradient, losses = self.trainer.gradient(
             problem.weights, draws, task.round, self.prepared.state
         )
@@ -65,7 +66,7 @@ class Stepping:
     ) -> None:
         self._config, self._algorithm = config, algorithm
         self._detector, self._trainer = detector, trainer
-        self.follower = Follower(algorithm)
+        self.follower = Follower(algorithm, trainer.device)
         self._prepared = WeakKeyDictionary[Site, _Prepared]()
 
     def get_ready(self, site: Site, task: CohortTask) -> None:
@@ -75,7 +76,10 @@ class Stepping:
         ready = Ready(attempt=task.attempt, public_key=member.public_key, examples=site.examples)
         batches = None if task.is_for_census else self._batches(site, task, ready)
         state = before.state if before else TrainerState()
-        self._prepared[site] = _Prepared(task, member, batches, state)
+        ahead = AHEAD_OF_A_GPU if self._trainer.device.type == "cuda" else 1
+        self._prepared[site] = _Prepared(
+            task, member, Prefetcher(batches, ahead) if batches else None, state
+        )
         site.session.send(AttendRequest(ready=ready))
 
     def take_step(self, site: Site, task: StepTask) -> None:
@@ -93,6 +97,8 @@ class Stepping:
         except Breach as breach:
             answer = StepAnswer(attempt=task.attempt, step=task.step, withdrawal=str(breach))
         site.session.send(AttendRequest(step=answer))
+        if answer.payload and prepared and prepared.batches:
+            prepared.batches.prepare_after(_step_of(task))
         if answer.payload and task.step + 1 == task.steps:
             log.info("sent its last step", extra={"round": task.round, "client": site.name})
 
@@ -128,3 +134,7 @@ class Stepping:
         assert batches is None or isinstance(batches, Batches)
         ready.examples, ready.usable = claims.examples, batches.images if batches else 0
         return batches
+
+
+def _step_of(task: StepTask) -> Step:
+    return Step(task.round, task.step, task.steps, task.images, task.draw)

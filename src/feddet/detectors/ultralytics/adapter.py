@@ -8,11 +8,12 @@ from feddet.config.architecture import Architecture
 from feddet.detectors.interface import Detector
 from feddet.detectors.layouts import architecture_of, parse_layout
 from feddet.detectors.pretrained import load_pretrained, locate, matching_rows
+from feddet.detectors.ultralytics import timm_backbone
 from feddet.detectors.ultralytics.changes import Change, apply_changes
 from feddet.detectors.ultralytics.checkpoint import Checkpoint
 from feddet.detectors.ultralytics.layout import Layout, published_layout
 from feddet.detectors.ultralytics.rtdetr import RtDetr
-from feddet.detectors.ultralytics.yolo import Yolo
+from feddet.detectors.ultralytics.yolo import Yolo, YoloOnTimm
 from feddet.errors import FeddetError
 
 _RELEASE = "https://github.com/ultralytics/assets/releases/download/v8.4.0"
@@ -55,10 +56,22 @@ def create(name: str, weights: str, classes: list[str], image_size: int) -> Dete
     return detector
 
 
+def create_on(
+    backbone: str, name: str, weights: str, classes: list[str], image_size: int
+) -> Detector:
+    """The neck and the head of the YOLO `name` are new. `weights` are the backbone's."""
+    layout = published_layout(name).model_copy(update={"timm": timm_backbone.described(backbone)})
+    detector = rebuild(architecture_of("ultralytics", classes, image_size, layout))
+    if weights != "none":
+        timm_backbone.load_weights(detector.network.get_submodule("model.0"), backbone, weights)
+    return detector
+
+
 def rebuild(architecture: Architecture) -> Detector:
     layout = parse_layout(Layout, architecture.layout)
     try:
-        return (RtDetr if layout.is_rtdetr else Yolo)(architecture, layout)
+        kind = RtDetr if layout.is_rtdetr else YoloOnTimm if layout.timm else Yolo
+        return kind(architecture, layout)
     except _BUILD_ERRORS as error:
         raise FeddetError(f"the run's network is not one that feddet builds: {error}") from error
 

@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field, model_validator
 
 from feddet.detectors.ultralytics.changes import Change, Number
 from feddet.detectors.ultralytics.library import MODELS, YAML
+from feddet.detectors.ultralytics.timm_backbone import Backbone
 
 Head = Literal["Detect", "v10Detect", "RTDETRDecoder"]
 Block = Literal[
@@ -31,7 +32,7 @@ Activation = Annotated[
 
 
 class Layout(BaseModel):
-    """The keys are Ultralytics' own, but for the last two. Any others are dropped."""
+    """The keys are Ultralytics' own, but for the last three. Any others are dropped."""
 
     backbone: Layers
     head: Layers
@@ -46,6 +47,7 @@ class Layout(BaseModel):
     class_width: Number | None = None
     # Where a checkpoint's modules are not those that the library builds from the keys above.
     changes: Annotated[list[Change], Field(max_length=8192)] = []
+    timm: Backbone | None = Field(default=None, exclude_if=lambda own: own is None)
 
     @model_validator(mode="after")
     def _ends_in_a_head(self) -> Self:
@@ -58,8 +60,8 @@ class Layout(BaseModel):
         return self.head[-1][2] == "RTDETRDecoder"
 
     def as_yaml(self, class_count: int) -> dict[str, Any]:
-        fields = self.model_dump(mode="json", exclude_none=True, exclude={"class_width", "changes"})
-        return fields | {"nc": class_count}
+        own = {"class_width", "changes", "timm"}
+        return self.model_dump(mode="json", exclude_none=True, exclude=own) | {"nc": class_count}
 
 
 def published_layout(name: str) -> Layout:

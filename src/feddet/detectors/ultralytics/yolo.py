@@ -1,5 +1,6 @@
 """Ultralytics' one-stage detectors, from YOLOv3u to YOLO26."""
 
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, Self
 
@@ -14,6 +15,8 @@ from feddet.detectors.ultralytics.changes import apply_changes
 from feddet.detectors.ultralytics.common import UltralyticsDetector, library_batch
 from feddet.detectors.ultralytics.layout import Layout
 from feddet.detectors.ultralytics.library import tasks
+from feddet.detectors.ultralytics.timm_backbone import put_in
+from feddet.errors import FeddetError
 
 # Ultralytics' loss gains. It decays its end-to-end loss by epoch, and with `epochs=2` that
 # schedule takes the run's progress, from 0 to 1, as the epoch.
@@ -30,8 +33,7 @@ class Yolo(UltralyticsDetector):
 
     def loss(self, images: Tensor, targets: Targets, progress: float) -> dict[str, Tensor]:
         images = self._padded(images)
-        with self.autocast(images):
-            outputs = self.network(images)
+        outputs = self.training_outputs(images)
         if self._criterion is None:  # It is made only now, since it stays on the network's device.
             self._criterion = self.network.init_criterion()
         if hasattr(self._criterion, "decay"):
@@ -55,6 +57,11 @@ class Yolo(UltralyticsDetector):
     def in_head(self, name: str) -> bool:
         return name.startswith(f"model.{self.head.i}.")
 
+    def architecture_for(self, classes: list[str]) -> Architecture:
+        own = self.architecture
+        width = {"class_width": own.layout.get("class_width") or len(own.classes)}
+        return own.model_copy(update={"classes": classes, "layout": own.layout | width})
+
     def deployed(self) -> Self:
         twin = super().deployed()
         twin.one_label = True
@@ -68,10 +75,25 @@ class Yolo(UltralyticsDetector):
         return nn.functional.pad(images, (0, right, 0, below), value=PAD_GREY / 255)
 
 
+class YoloOnTimm(Yolo):
+    """With a timm feature extractor as its backbone, which Ultralytics could not load."""
+
+    def in_backbone(self, name: str) -> bool:
+        return name.startswith("model.0.")
+
+    def save_native(self, path: Path) -> None:
+        raise FeddetError(
+            "Ultralytics cannot load a YOLO that has a timm backbone: export with --format onnx, "
+            "which it can, or --format safetensors"
+        )
+
+
 def _build(layout: Layout, class_count: int) -> Any:
     # The library derives the class branch's width from the class count, so ask for that width.
     network = tasks.DetectionModel(layout.as_yaml(layout.class_width or class_count), verbose=False)
     apply_changes(network, layout.changes)
+    if layout.timm:
+        put_in(network, layout.timm)
     head = network.model[-1]
     for branch in _class_branches(head):
         branch[-1] = nn.Conv2d(branch[-1].in_channels, class_count, 1)

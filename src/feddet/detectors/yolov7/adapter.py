@@ -31,6 +31,7 @@ class Layout(BaseModel):
 
 class YoloV7(Detector):
     nms_iou = NMS_IOU
+    first_class_row = BOX_AND_OBJECTNESS
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__(architecture, YoloV7Tiny(len(architecture.classes)))
@@ -38,7 +39,7 @@ class YoloV7(Detector):
         self._class_logits = nn.Identity()  # a place to hook, as no layer gives only class logits
 
     def loss(self, images: Tensor, targets: Targets, progress: float) -> dict[str, Tensor]:
-        logits, grid = self._forward(images)
+        logits, grid = self.training_outputs(images).float(), self._grid(images)
         rest, classes = logits.tensor_split([BOX_AND_OBJECTNESS], -1)
         classes = self._class_logits(classes.mT).mT
         return yolov7_loss(torch.cat([rest, classes], -1), grid, targets)
@@ -47,7 +48,7 @@ class YoloV7(Detector):
         return [self._class_logits]
 
     def candidates(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        logits, grid = self._forward(images)
+        logits, grid = self.forward(images).float(), self._grid(images)
         probabilities = logits[..., 4:].sigmoid()
         return grid.decode(logits[..., :4]), probabilities[..., :1] * probabilities[..., 1:]
 
@@ -65,10 +66,8 @@ class YoloV7(Detector):
                 block.fuse()
         return twin
 
-    def _forward(self, images: Tensor) -> tuple[Tensor, Grid]:
-        with self.autocast(images):
-            logits = self.network(images)
-        return logits.float(), Grid(images.new_tensor(self._layout.anchors_wh), *images.shape[-2:])
+    def _grid(self, images: Tensor) -> Grid:
+        return Grid(images.new_tensor(self._layout.anchors_wh), *images.shape[-2:])
 
 
 def create(name: str, weights: str, classes: list[str], image_size: int) -> Detector:

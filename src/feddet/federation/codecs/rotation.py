@@ -6,18 +6,27 @@ over the model, and so about normal, with one deviation for all.
 
 import hashlib
 from functools import reduce
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from feddet.privacy.randomness import Words
+from feddet.tensors.arrays import (
+    HOST,
+    Array,
+    Constant,
+    Spread,
+    beside,
+    cast,
+    column_slices,
+    empty_beside,
+    in_turn,
+    library_of,
+    on_host,
+)
 
 ORDER = 64
 GAIN = 8  # √ORDER: by how much each direction of the rotation lengthens a row
-_HADAMARD = reduce(np.kron, [np.array([[1, 1], [1, -1]], np.float32)] * 6)
-
-Row = NDArray[np.float32]
+_HADAMARD = Constant(reduce(np.kron, [np.array([[1, 1], [1, -1]], np.float32)] * 6))
 
 
 class Rotation:
@@ -27,39 +36,57 @@ class Rotation:
         self.size = -(-values // ORDER) * ORDER  # of a row, which ends in zeros
         # Not NumPy's generator, whose stream may differ between a site's release and another's.
         bits = np.unpackbits(np.frombuffer(hashlib.shake_128().digest(self.size // 8), np.uint8))
-        self._signs = 1 - 2 * bits.view(np.int8)
+        self._signs = Constant((1 - 2 * bits.view(np.int8)).reshape(ORDER, self.size // ORDER))
 
-    def forward(self, row: Row) -> Row:
-        return (_HADAMARD @ (row * self._signs).reshape(ORDER, -1)).reshape(-1)
+    def forward(self, row: Array, spread: Spread = in_turn) -> Array:
+        return self._mixed(row, spread, is_forward=True)
 
-    def back(self, row: Row) -> Row:
-        mixed: Row = (_HADAMARD @ row.reshape(ORDER, -1)).reshape(-1)
-        return np.multiply(mixed, self._signs, out=mixed)
+    def back(self, row: Array, spread: Spread = in_turn) -> Array:
+        return self._mixed(row, spread, is_forward=False)
+
+    def _mixed(self, row: Array, spread: Spread, *, is_forward: bool) -> Array:
+        hadamard, signs, library = _HADAMARD.beside(row), self._signs.beside(row), library_of(row)
+        matrix, mixed = row.reshape(signs.shape), empty_beside(row, *signs.shape)
+
+        def mix(columns: slice) -> None:
+            part, own, out = matrix[:, columns], signs[:, columns], mixed[:, columns]
+            library.matmul(hadamard, part * own if is_forward else part, out=out)
+            if not is_forward:
+                out *= own
+
+        spread(mix, column_slices(signs.shape[1], ORDER))
+        return mixed.reshape(-1)
 
 
 def word_count(values: int, bits: int) -> int:
     return -(-values // (32 // bits))
 
 
-def packed(integers: NDArray[Any], bits: int) -> Words:
+def packed(integers: Array, bits: int) -> Words:
     """Word w is Σₖ integers[k · words + w] · 2^(k · bits), modulo 2³².
 
     So the sum of such rows is the row of the sums. A term may be of any size. A sum outside
     [−2^(bits − 1), 2^(bits − 1)) wraps around, and changes one neighbour by as little as 1.
     """
-    words = np.zeros(word_count(len(integers), bits), np.int32)
+    words = empty_beside(integers, word_count(len(integers), bits), dtype="int32")
+    words[:] = 0
     for place, start in enumerate(range(0, len(integers), len(words) or 1)):
-        digits = integers[start : start + len(words)].astype(np.int32)
-        words[: len(digits)] += np.left_shift(digits, place * bits, out=digits)
-    return words.view(np.uint32)
+        digits = cast(integers[start : start + len(words)], "int32")
+        words[: len(digits)] += digits << place * bits
+    return on_host(words).view(np.uint32)
 
 
-def unpacked(words: Words, bits: int, values: int) -> Row:
+def unpacked(
+    words: Words, bits: int, values: int, where: Array = HOST, spread: Spread = in_turn
+) -> Array:
+    """As float32, on the device of `where`."""
     half, shifts = 1 << bits - 1, range(0, 32 - bits + 1, bits)
     # A negative digit has borrowed from the next just what this bias gives back.
-    biased = words + np.uint32(sum(half << shift for shift in shifts))
-    digits = np.empty((len(shifts), len(words)), np.float32)
-    for row, shift in zip(digits, shifts, strict=True):
-        row[:] = ((biased >> shift) & (2 * half - 1)).view(np.int32)
-    digits -= half
+    biased = beside(where, (words + np.uint32(sum(half << s for s in shifts))).view(np.int32))
+    digits = empty_beside(where, len(shifts), len(words))
+
+    def unpack(place: int) -> None:
+        digits[place] = ((biased >> shifts[place]) & (2 * half - 1)) - half
+
+    spread(unpack, range(len(shifts)))
     return digits.reshape(-1)[:values]

@@ -1,7 +1,8 @@
 """Adam's direction (Kingma and Ba, 2015). The moments are sums, scaled to means when used."""
 
-from feddet.federation.optimizers.base import Array, Moments
+from feddet.federation.optimizers.base import Moments
 from feddet.federation.optimizers.sgd import heavy_ball
+from feddet.tensors.arrays import Array
 
 BETA2, EPSILON = 0.999, 1e-8
 

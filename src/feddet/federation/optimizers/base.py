@@ -1,13 +1,12 @@
 """The interface of a server optimizer, and the moments that the optimizers keep."""
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from feddet.config.model import Config
 from feddet.federation.stage import ServerRound, Stage
+from feddet.tensors.arrays import Array
 from feddet.tensors.schema import Kind, Schema, Tensors
-
-Array = Any  # NumPy's or torch's: the rules use only the operators that the two share
 
 
 class Moments(dict[str, Array]):
@@ -36,9 +35,12 @@ class ServerOptimizer(Stage, ABC):
     def step(self, mean: Tensors, state: Tensors, now: ServerRound) -> tuple[Tensors, Tensors]:
         """Buffers take their mean as it is, since momentum would drive a variance negative."""
         step, after = dict(mean), dict[str, Array]()
-        for name in self.schema.shapes(Kind.PARAMETER):
+
+        def take(name: str) -> None:
             keys = {moment: f"{moment}/{name}" for moment in self.moment_names}
             moments = Moments({moment: state[key] for moment, key in keys.items() if key in state})
             step[name] = self.step_of(name, mean[name], moments, now)
-            after |= {keys[moment]: array for moment, array in moments.items()}
+            after.update({keys[moment]: array for moment, array in moments.items()})
+
+        now.spread(take, self.schema.shapes(Kind.PARAMETER))
         return step, after

@@ -8,9 +8,10 @@ import numpy as np
 from feddet.config.model import Config
 from feddet.config.training import TrainConfig
 from feddet.federation.optimizers import adam, muon, sgd
-from feddet.federation.optimizers.base import Array, Moments, ServerOptimizer
+from feddet.federation.optimizers.base import Moments, ServerOptimizer
 from feddet.federation.schedule import rates
 from feddet.federation.stage import ServerRound
+from feddet.tensors.arrays import Array
 from feddet.tensors.schema import Schema
 
 

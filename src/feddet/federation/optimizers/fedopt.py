@@ -3,8 +3,9 @@
 import numpy as np
 
 from feddet.config.model import Config
-from feddet.federation.optimizers.base import Array, Moments, ServerOptimizer
+from feddet.federation.optimizers.base import Moments, ServerOptimizer
 from feddet.federation.stage import ServerRound
+from feddet.tensors.arrays import Array
 from feddet.tensors.schema import Schema
 
 _BETA2 = 0.99

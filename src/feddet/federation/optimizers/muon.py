@@ -8,8 +8,9 @@ does under the other strategies.
 import math
 from collections.abc import Callable
 
-from feddet.federation.optimizers.base import Array, Moments
+from feddet.federation.optimizers.base import Moments
 from feddet.federation.optimizers.sgd import nesterov
+from feddet.tensors.arrays import Array, library_of
 
 LR_FACTOR = 10  # of `train.lr`, which is AdamW's rate for all but the hidden kernels
 _ITERATIONS = 4
@@ -34,11 +35,19 @@ def orthogonalized(matrices: Array) -> Array:
         return orthogonalized(matrices.mT).mT * math.sqrt(outputs / inputs)
     gram = matrices @ matrices.mT
     bound = (gram * gram).sum((-2, -1), keepdims=True) ** 0.5 + 1e-16  # of every S²
-    matrices, gram = matrices / bound**0.5, gram / bound
-    a, b, c = _QUINTIC
-    for iteration in range(_ITERATIONS):
-        gram = matrices @ matrices.mT if iteration else gram
-        change = (b * gram + c * (gram @ gram)) @ matrices
-        matrices *= a
-        matrices += change
+    gram /= bound
+    # Each iteration multiplies by a small square factor. In float32 the factors can be gathered
+    # and applied once, which halves the work. In bfloat16 their errors would grow.
+    gathers = matrices.itemsize >= 4 and inputs >= 2 * outputs
+    gathered, (a, b, c) = None, _QUINTIC
+    identity = library_of(gram).eye(outputs, dtype=gram.dtype, device=gram.device)
+    for left in reversed(range(_ITERATIONS)):
+        factor = a * identity + b * gram + c * (gram @ gram)
+        scaled = factor / bound**0.5 if left == _ITERATIONS - 1 else factor
+        gathered = scaled if gathered is None else scaled @ gathered
+        if gathers and left:
+            gram = factor @ gram @ factor
+        else:
+            matrices, gathered = gathered @ matrices, None
+            gram = matrices @ matrices.mT if left else None
     return matrices

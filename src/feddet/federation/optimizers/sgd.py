@@ -1,8 +1,9 @@
 """Momentum, and the server step of FedAvg and of FedAvgM (Hsu et al., 2019)."""
 
 from feddet.config.model import Config
-from feddet.federation.optimizers.base import Array, Moments, ServerOptimizer
+from feddet.federation.optimizers.base import Moments, ServerOptimizer
 from feddet.federation.stage import ServerRound
+from feddet.tensors.arrays import Array
 from feddet.tensors.schema import Schema
 
 

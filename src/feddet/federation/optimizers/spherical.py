@@ -3,33 +3,47 @@
 Live BatchNorm undoes whatever a step does to a filter's mean output and to its scale. Frozen, it
 passes both on, and they compound from layer to layer. So here a step does neither. It sums to zero
 over each filter's inputs (Yong et al., 2020), and it turns the filter without changing its length
-(Kosson et al., 2024). The angle is half Muon's rate, which so suits weights of any scale.
+(Kosson et al., 2024). The angle is half Muon's rate, which so suits weights of any scale. A
+depthwise filter has no others to be orthogonal to, so it is turned in Adam's direction.
 """
 
 import numpy as np
 
-from feddet.federation.optimizers import muon
-from feddet.federation.optimizers.base import Array, Moments
+from feddet.config.model import Config
+from feddet.federation.optimizers import adam, muon
+from feddet.federation.optimizers.base import Moments
 from feddet.federation.optimizers.descent import Descent, group_of
 from feddet.federation.schedule import held_rate
 from feddet.federation.stage import ServerRound
-from feddet.tensors.schema import Tensors
+from feddet.tensors.arrays import Array
+from feddet.tensors.schema import Kind, Schema, Tensors
 
 COLOURS = 3  # A filter on the image itself must be free to see how bright that is.
 
 
 class SphericalDescent(Descent):
+    def __init__(self, config: Config, schema: Schema) -> None:
+        super().__init__(config, schema)
+        shapes = schema.shapes(Kind.PARAMETER).items()
+        self._depthwise = {name for name, shape in shapes if len(shape) == 4 and shape[1] == 1}
+
     def projected(self, update: Tensors) -> Tensors:
         kernels = self._hidden_kernels if self._train.optimizer == "muon" else ()
         return {name: _centred(a) if name in kernels else a for name, a in update.items()}
 
     def step_of(self, name: str, mean: Array, moments: Moments, now: ServerRound) -> Array:
         group = group_of(name, self.schema, self._hidden_kernels, self._train)
-        if group.optimizer != "muon":
+        filters, momentum, factor = now.weights[name], self._train.momentum, group.lr_factor
+        if group.optimizer == "muon":
+            direction = muon.direction(_centred(mean), moments, momentum)
+        elif self._train.optimizer == "muon" and name in self._depthwise:
+            direction = (
+                adam.direction(mean, moments, momentum, now.steps or 1) / mean[0].size ** 0.5
+            )
+            factor *= muon.LR_FACTOR
+        else:
             return super().step_of(name, mean, moments, now)
-        direction = muon.direction(_centred(mean), moments, self._train.momentum)
-        filters = now.weights[name]
-        lengths, angle = _lengths(filters), self._rates(now)[0] * group.lr_factor / 2
+        lengths, angle = _lengths(filters), self._rates(now)[0] * factor / 2
         turned = direction * (lengths * np.float32(angle))
         turned += filters
         turned *= lengths / np.maximum(_lengths(turned), np.finfo(np.float32).tiny)

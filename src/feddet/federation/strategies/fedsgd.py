@@ -6,8 +6,6 @@ is centralized training on the union of the clients' batches, however their data
 
 import math
 
-import numpy as np
-
 from feddet.config.model import Config
 from feddet.federation.codecs.base import Codec
 from feddet.federation.optimizers.descent import Descent
@@ -31,5 +29,6 @@ class FedSGD(Strategy):
         self, trainer: Trainer, weights: Tensors, broadcast: Tensors, state: Tensors
     ) -> tuple[Update, Tensors]:
         result = trainer.solve(LocalProblem(weights, descends=False, wants_gradient=True))
-        descent = {name: np.negative(each, out=each) for name, each in result.gradient.items()}
-        return Update({**result.delta, **descent}), state
+        for each in result.gradient.values():
+            each *= -1
+        return Update({**result.delta, **result.gradient}), state
