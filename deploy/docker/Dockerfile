@@ -53,12 +53,15 @@ RUN --mount=from=tools,source=/tools/bin/uv,target=/bin/uv \
     --mount=from=lists,source=/lists/client.txt,target=/list.txt \
     if [ -n "$TORCH_BACKEND" ]; then \
     # That build brings its own CUDA libraries, or none.
-    grep -Ev '^(cuda-|nvidia-|triton)' /list.txt \
+    # Its latest torch may be older than the pinned one: those for CUDA 12.6 end with 2.14.
+    grep -Ev '^(cuda-|nvidia-|triton)' /list.txt | sed -E 's/^(torch|torchvision)==/\1<=/' \
     | uv pip install -q --torch-backend "$TORCH_BACKEND" -r -; \
     else uv pip install -q --no-deps -r /list.txt; fi
 RUN --mount=from=tools,source=/tools/bin/uv,target=/bin/uv \
     --mount=from=wheel,source=/wheel,target=/wheel \
     uv pip install -q --no-deps /wheel/*.whl
+# Where Google's Kubernetes Engine mounts the driver.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 ENV FEDDET_CACHE=/cache HF_HOME=/cache/huggingface FEDDET_STATE=/state FEDDET_HEARTBEAT=/tmp/heartbeat
 HEALTHCHECK --interval=15s --start-period=10m CMD find /tmp/heartbeat -mmin -1 | grep -q .
 USER 10001:10001

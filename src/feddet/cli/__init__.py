@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from feddet.cli import data, models, results, runs, services, sites
+from feddet.cli import data, doctor, models, results, runs, services, sites
 from feddet.config.ultralytics_names import OUR_NAMES
 from feddet.errors import ERROR_PREFIX, FeddetError
 from feddet.machine import share_cores
@@ -32,6 +32,7 @@ for command in (
     results.score,
     sites.invite,
     sites.join,
+    doctor.doctor,
     sites.status,
     sites.revoke,
     runs.init,

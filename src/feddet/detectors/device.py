@@ -1,12 +1,17 @@
 """Where a detector runs, and in what precision."""
 
+import logging
+
 import torch
 
 from feddet.detectors import threads
+from feddet.detectors.gpu_check import fault_of
 from feddet.detectors.interface import Detector
 from feddet.detectors.out_of_memory import PassSize
 from feddet.errors import FeddetError
 from feddet.tensors.arrays import Array
+
+log = logging.getLogger(__name__)
 
 _PIXELS_A_CPU_PASS = 2**21
 _GPU_BYTES_A_PIXEL = 2048  # about what the largest YOLO needs to train in mixed precision
@@ -18,13 +23,16 @@ def pick_device(wanted: str = "auto", replica: int = 0) -> torch.device:
         raise FeddetError(
             f"the device is auto, cpu or cuda, not {wanted}: CUDA_VISIBLE_DEVICES picks among GPUs"
         )
-    if wanted != "cpu" and torch.cuda.is_available():
-        return torch.device("cuda", replica % torch.cuda.device_count())
+    if wanted == "cpu":
+        return torch.device("cpu")
+    fault = fault_of(index := replica % (torch.cuda.device_count() or 1))
+    if not fault and torch.cuda.is_available():
+        return torch.device("cuda", index)
     if wanted == "cuda":
-        raise FeddetError(
-            "a GPU was asked for, but torch finds none: check the NVIDIA driver and that torch "
-            "is a CUDA build, or ask for the device `cpu`"
-        )
+        fault = fault or "this machine shows none: check the NVIDIA driver"
+        raise FeddetError(f"a GPU was asked for, but {fault}. Or ask for the device `cpu`")
+    if fault:
+        log.warning("%s", fault)
     return torch.device("cpu")
 
 
@@ -73,4 +81,8 @@ def placement(detector: Detector) -> str:
     device, precision = device_of(detector), str(detector.precision).removeprefix("torch.")
     if device.type == "cuda":
         return f"on GPU {device.index} ({torch.cuda.get_device_name(device)}) in {precision}"
-    return f"on the CPU in {precision}, with {threads.described()}"
+    # Only if a GPU was looked for, since to look for one takes some of its memory.
+    fault = fault_of.cache_info().currsize and fault_of(0)
+    return f"on the CPU in {precision}, with {threads.described()}" + (
+        f"; {fault}" if fault else ""
+    )

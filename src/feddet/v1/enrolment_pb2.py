@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x66\x65\x64\x64\x65t/v1/enrolment.proto\x12\tfeddet.v1\"}\n\nInvitation\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x03 \x01(\t\x12\x19\n\x11\x65nrolment_address\x18\x04 \x01(\t\x12\x15\n\rauthority_der\x18\x05 \x01(\x0c\x12\x0e\n\x06secret\x18\x06 \x01(\x0c\" \n\x0ePreviewRequest\x12\x0e\n\x06secret\x18\x01 \x01(\x0c\"&\n\x0fPreviewResponse\x12\x13\n\x0b\x63onfig_json\x18\x01 \x01(\t\";\n\x0c\x45nrolRequest\x12\x0e\n\x06secret\x18\x01 \x01(\x0c\x12\x1b\n\x13signing_request_pem\x18\x02 \x01(\t\"(\n\rEnrolResponse\x12\x17\n\x0f\x63\x65rtificate_pem\x18\x01 \x01(\t2\x90\x01\n\x10\x45nrolmentService\x12@\n\x07Preview\x12\x19.feddet.v1.PreviewRequest\x1a\x1a.feddet.v1.PreviewResponse\x12:\n\x05\x45nrol\x12\x17.feddet.v1.EnrolRequest\x1a\x18.feddet.v1.EnrolResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x66\x65\x64\x64\x65t/v1/enrolment.proto\x12\tfeddet.v1\"}\n\nInvitation\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x03 \x01(\t\x12\x19\n\x11\x65nrolment_address\x18\x04 \x01(\t\x12\x15\n\rauthority_der\x18\x05 \x01(\x0c\x12\x0e\n\x06secret\x18\x06 \x01(\x0c\" \n\x0ePreviewRequest\x12\x0e\n\x06secret\x18\x01 \x01(\x0c\";\n\x0fPreviewResponse\x12\x13\n\x0b\x63onfig_json\x18\x01 \x01(\t\x12\x13\n\x0bunix_time_s\x18\x02 \x01(\x01\";\n\x0c\x45nrolRequest\x12\x0e\n\x06secret\x18\x01 \x01(\x0c\x12\x1b\n\x13signing_request_pem\x18\x02 \x01(\t\"(\n\rEnrolResponse\x12\x17\n\x0f\x63\x65rtificate_pem\x18\x01 \x01(\t2\x90\x01\n\x10\x45nrolmentService\x12@\n\x07Preview\x12\x19.feddet.v1.PreviewRequest\x1a\x1a.feddet.v1.PreviewResponse\x12:\n\x05\x45nrol\x12\x17.feddet.v1.EnrolRequest\x1a\x18.feddet.v1.EnrolResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,11 +36,11 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PREVIEWREQUEST']._serialized_start=167
   _globals['_PREVIEWREQUEST']._serialized_end=199
   _globals['_PREVIEWRESPONSE']._serialized_start=201
-  _globals['_PREVIEWRESPONSE']._serialized_end=239
-  _globals['_ENROLREQUEST']._serialized_start=241
-  _globals['_ENROLREQUEST']._serialized_end=300
-  _globals['_ENROLRESPONSE']._serialized_start=302
-  _globals['_ENROLRESPONSE']._serialized_end=342
-  _globals['_ENROLMENTSERVICE']._serialized_start=345
-  _globals['_ENROLMENTSERVICE']._serialized_end=489
+  _globals['_PREVIEWRESPONSE']._serialized_end=260
+  _globals['_ENROLREQUEST']._serialized_start=262
+  _globals['_ENROLREQUEST']._serialized_end=321
+  _globals['_ENROLRESPONSE']._serialized_start=323
+  _globals['_ENROLRESPONSE']._serialized_end=363
+  _globals['_ENROLMENTSERVICE']._serialized_start=366
+  _globals['_ENROLMENTSERVICE']._serialized_end=510
 # @@protoc_insertion_point(module_scope)

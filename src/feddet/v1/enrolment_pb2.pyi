@@ -77,15 +77,19 @@ class PreviewResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     CONFIG_JSON_FIELD_NUMBER: _builtins.int
+    UNIX_TIME_S_FIELD_NUMBER: _builtins.int
     config_json: _builtins.str
+    unix_time_s: _builtins.float
+    """By the aggregator's clock."""
     def __init__(
         self,
         *,
         config_json: _builtins.str = ...,
+        unix_time_s: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["config_json", b"config_json"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["config_json", b"config_json", "unix_time_s", b"unix_time_s"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -91,7 +91,7 @@ class Lifecycle:
             member = told
         standing = self.run.presence[member.name]
         standing.streams, standing.has_connected = standing.streams + 1, True
-        standing.device = printable(hello.device, 100)
+        standing.device = printable(hello.device, 400)
         standing.is_revoked = False  # its name may be that of an invitation that was taken back
         standing.failed_round = None  # it is given the task again
         return member

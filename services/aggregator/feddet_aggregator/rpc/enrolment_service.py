@@ -36,7 +36,8 @@ class EnrolmentService:
     async def Preview(self, request: pb.PreviewRequest, context: Context) -> pb.PreviewResponse:
         async with self._authorizer.answering(context, "Preview"):
             self._require_usable(self._invitation(request.secret, context))
-            return pb.PreviewResponse(config_json=self._run.config.model_dump_json())
+            config_json = self._run.config.model_dump_json()
+            return pb.PreviewResponse(config_json=config_json, unix_time_s=time.time())
 
     async def Enrol(self, request: pb.EnrolRequest, context: Context) -> pb.EnrolResponse:
         async with self._authorizer.answering(context, "Enrol"):

@@ -1,0 +1,1 @@
+"""`feddet doctor`: tries a machine before it is given real work."""
