@@ -4,12 +4,14 @@ import numpy as np
 import pytest
 import torch
 
+from feddet.detectors.cuda_graphs import Graphs
 from feddet.detectors.initialization import calibrate, make_nearly_linear
 from feddet.detectors.state import load_state, read_state
 from feddet.tensors.arrays import on_host
 from feddet.training.prefetch import Prefetcher, Step
 from feddet.training.trainer import TrainerState
-from tests.support.training import NEEDS_A_GPU, bench, same_bits
+from tests.support import fake_graphs
+from tests.support.training import DEVICES, NEEDS_A_GPU, bench, same_bits
 
 SYNC = {"strategy.name": "sync", "train.freeze_batchnorm_from": 1}
 
@@ -50,26 +52,46 @@ def test_batches_that_are_made_ahead_are_the_same_even_if_the_plan_changes():
         ahead.prepare_after(step)
 
 
-@NEEDS_A_GPU
+def with_graphs(monkeypatch, settings, device):
+    own = bench(settings, device)
+    if device == "cpu":
+        fake_graphs.install(monkeypatch)
+        own.detector.graphs = Graphs(own.detector.network, own.detector.forward)
+    return own
+
+
+@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", ["yolov8n", "yolo26n", "yolov7-tiny"])
-def test_cuda_graphs_give_the_plain_gradient_as_weights_masks_and_shapes_change(name):
-    settings = SYNC | {"model.name": name, "train.batch_size": 3, "train.image_size": 128}
-    own, plain = bench(settings, "cuda"), bench(settings, "cuda")
+def test_graphs_give_the_plain_gradient_as_weights_masks_and_shapes_change(
+    monkeypatch, name, device
+):
+    settings = SYNC | {"model.name": name, "train.batch_size": 2, "train.augment.crop": 0}
+    own, plain = with_graphs(monkeypatch, settings, device), bench(settings, device)
+    plain.detector.training_outputs = plain.detector.forward
     first = bench(settings).detector
     make_nearly_linear(first)
     calibrate(first, 64)
     weights = read_state(first, own.weights)
-    gradient(plain, weights)
-    plain.detector.graphs.give_up()
-    for step in range(8):
-        weights = {n: a * 0.99 if n.endswith("weight") else a for n, a in weights.items()}
+    for step in range(5):
+        weights = {n: a * 0.97 if n.endswith("weight") else a for n, a in weights.items()}
         got, wanted = (
-            np.concatenate([a.ravel() for a in gradient(each, weights, step, 5, left).values()])
-            for left in [[1] * (step == 6)]
+            np.concatenate([a.ravel() for a in gradient(each, weights, step, 3, left).values()])
+            for left in [[0] * (step == 3)]
             for each in (own, plain)
         )
-        assert np.linalg.norm(got - wanted) < 0.02 * np.linalg.norm(wanted)
+        tolerance = 1e-5 if device == "cpu" else 0.01  # cuDNN rounds to ten bits
+        assert np.linalg.norm(got - wanted) < tolerance * np.linalg.norm(wanted)
     assert len(own.detector.graphs._recorded) == 2
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_network_that_cannot_be_recorded_trains_without_graphs(monkeypatch, caplog, device):
+    own = with_graphs(monkeypatch, SYNC | {"model.name": "yolov8n"}, device)
+    own.detector.network.register_forward_pre_hook(lambda _, given: print(given[0].sum().item()))
+    first, *_, last = (gradient(own, own.weights, images=2) for _ in range(4))
+    assert caplog.text.count("without CUDA graphs") == 1
+    for name, wanted in first.items():
+        np.testing.assert_allclose(last[name], wanted, rtol=0.01, atol=1e-4)
 
 
 @NEEDS_A_GPU

@@ -40,22 +40,24 @@ class Graphs:
         self._passes[key := (images.shape, precision)] += 1
         is_due = self._passes[key] == _PASSES_BEFORE_RECORDING + 1
         if is_due and len(self._recorded) < _MOST_GRAPHS and not self._has_failed:
-            try:
-                self._recorded[key] = _Recording(
-                    self._forward, images, self._parameters, self._pool
-                )
-            except torch.OutOfMemoryError:
-                self.give_up()
+            self._record(key, images)
         if not (recording := self._recorded.get(key)):
             return self._forward(images)
         anchor = images.new_empty(0, requires_grad=True)  # so that autograd calls `backward`
         return tree_unflatten(_Replay.apply(recording, images, anchor), recording.structure)
 
-    def give_up(self) -> None:
-        """Graphs hold on to their memory, so they go when that is short."""
+    def give_up(self, why: object = "memory is short, and they hold on to theirs") -> None:
         if not self._has_failed:
-            log.info("memory is short, so passes are no longer replayed as CUDA graphs")
+            log.warning("training goes on more slowly, without CUDA graphs: %s", why)
         self._recorded, self._has_failed = {}, True
+
+    def _record(self, key: object, images: Tensor) -> None:
+        try:
+            with torch.cuda.stream(torch.cuda.current_stream()):  # a failure leaves it on another
+                recording = _Recording(self._forward, images, self._parameters, self._pool)
+            self._recorded[key] = recording
+        except RuntimeError as error:  # such as from a layer that reads a value on the host
+            self.give_up(str(error).partition("\n")[0])
 
 
 class _Recording:

@@ -14,6 +14,7 @@ from itertools import islice
 import numpy as np
 import torch
 from pydantic import BaseModel
+from torch import Tensor
 from torch.amp.grad_scaler import GradScaler
 
 from feddet.config.model import Config
@@ -288,10 +289,14 @@ class Trainer:
             torch.cuda.manual_seed(batch.seed)
         total = torch.zeros((), device=self.device)
         for start in range(0, len(batch), pass_size):
-            part = slice(start, start + pass_size)
-            images, targets = batch.tensors(part, self.device)
-            losses = self._detector.loss(images, targets, batch.progress)
-            weighted = torch.stack(list(losses.values())) * (len(images) / len(batch))
-            scaler.scale(weighted.sum()).backward()
-            total = total + weighted.detach()
-        return dict(zip(losses, total.tolist(), strict=True))
+            names, losses = self._pass(batch, slice(start, start + pass_size), scaler)
+            total = total + losses
+        return dict(zip(names, total.tolist(), strict=True))
+
+    def _pass(self, batch: Batch, part: slice, scaler: GradScaler) -> tuple[list[str], Tensor]:
+        """None of autograd's nodes outlives this, or it would spoil a CUDA graph's recording."""
+        images, targets = batch.tensors(part, self.device)
+        losses = self._detector.loss(images, targets, batch.progress)
+        weighted = torch.stack(list(losses.values())) * (len(images) / len(batch))
+        scaler.scale(weighted.sum()).backward()
+        return list(losses), weighted.detach()
