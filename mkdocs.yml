@@ -46,6 +46,7 @@ nav:
       - running.md
       - sites.md
       - self-labelling.md
+      - gpus.md
       - deployment.md
       - sweeps.md
       - reports.md

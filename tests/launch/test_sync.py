@@ -8,8 +8,10 @@ import sys
 
 import numpy as np
 import pytest
+import timm
 import torch
 from safetensors.numpy import load_file
+from safetensors.torch import save_file
 from scipy import stats
 
 import feddet
@@ -190,3 +192,23 @@ def test_the_gate_rolls_a_whole_round_back_and_a_rule_says_that_it_opens_the_sum
     assert results.rounds[-1].score.map50 == results.initial.map50
     checkpoints = {RunDirectory(run).checkpoint(number).read_bytes() for number in (1, 2)}
     assert len(checkpoints) == 1
+
+
+def test_a_timm_backbone_trains_frozen_gains_a_class_and_exports(tmp_path):
+    save_file(timm.create_model("test_resnet").state_dict(), file := tmp_path / "own.safetensors")
+    model = {"name": "yolov8n", "backbone": "test_resnet", "weights": file, "freeze": "backbone"}
+    common = {"rounds": 1, "data.generated_scenes": 64, "train.image_size": 64}
+    first, second = tmp_path / "first", tmp_path / "second"
+    feddet.run(common | {"model": model, "classes": ["Cyclist"]}, first, processes=1, quiet=True)
+    stem = load_detector(first).network.model[0].timm.bn1.weight
+    assert stem.tolist() == load_file(file)["bn1.weight"].tolist()
+
+    feddet.init(common | {"model.weights": first, "classes": CLASSES}, second, quiet=True)
+    config, images = RunDirectory(second).read_manifest().config, torch.rand(1, 3, 64, 64)
+    assert (config.model.backbone, config.train.backbone_lr_factor) == ("test_resnet", 1)
+    before, after = (load_detector(run).candidates(images)[1] for run in (first, second))
+    torch.testing.assert_close(after[..., 1:], before)
+
+    with pytest.raises(feddet.FeddetError, match="--format onnx"):
+        feddet.export(first, out=tmp_path / "model.pt")
+    assert feddet.export(first, "onnx", tmp_path / "model.onnx").exists()  # which checks it
