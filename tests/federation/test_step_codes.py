@@ -114,7 +114,7 @@ def test_a_step_is_rounded_with_no_bias_and_the_error_of_theory(bits, variance):
     for name in LARGE:
         assert np.vdot(decoded[name], step[name]) == pytest.approx((step[name] ** 2).sum(), 0.05)
         assert relative_error(decoded[name], step[name]) ** 2 < 1.15 * variance + 0.001
-    assert sum(each.nbytes for each in coded.values()) < 9408 * bits / 8 + 50
+    assert sum(each.nbytes for each in coded.values()) == 9408 * bits / 8 + 4 * (7 + 32 + 200)
 
 
 def test_sums_of_garbage_stay_finite():
@@ -130,3 +130,14 @@ def test_a_step_of_zeros_stays_zeros():
     codec = RoundedSteps(SCHEMA, LARGE, 1)
     decoded = codec.decode(codec.encode({n: np.zeros(s, "f4") for n, s in SHAPES.items()}))
     assert not any(each.any() for each in decoded.values())
+
+
+def test_rounding_keeps_each_filters_sum_and_is_as_fine_for_a_short_filter_as_for_a_long():
+    rng, codec = np.random.default_rng(0), RoundedSteps(SCHEMA, LARGE, 1, centred=["wide"])
+    step = {n: rng.normal(size=shape).astype("f4") for n, shape in SHAPES.items()}
+    filters = step["wide"].reshape(32, -1)
+    filters -= filters.mean(1, keepdims=True)
+    filters *= np.geomspace(1e-6, 100, 32)[:, None]
+    decoded = codec.decode(codec.encode(step))["wide"].reshape(32, -1)
+    np.testing.assert_allclose(decoded.sum(1) / np.linalg.norm(filters, axis=1), 0, atol=1e-5)
+    assert max(map(relative_error, decoded, filters)) < 1

@@ -10,7 +10,7 @@ from feddet.federation.aggregators.mean import Contribution, Mean
 from feddet.federation.codecs.base import SMALL_TENSOR, StepBits
 from feddet.federation.codecs.rounded_steps import LEVELS, RoundedSteps
 from feddet.federation.codecs.whitened import SCALES, WHITENING, WhitenedGradients
-from feddet.federation.optimizers.base import ServerOptimizer
+from feddet.federation.optimizers.base import ServerOptimizer, centred
 from feddet.federation.stage import ServerRound, StageStates
 from feddet.federation.strategies.base import Strategy, Trainer
 from feddet.privacy.randomness import Words
@@ -57,7 +57,7 @@ class StepAlgorithm:
             n: s for n, s in shapes.items() if bits and s[1:] and sizes[n] >= SMALL_TENSOR
         }
         self._gradients = WhitenedGradients(schema, large, strategy.largest_value)
-        self._steps = RoundedSteps(schema, large, self._bits.down)
+        self._steps = RoundedSteps(schema, large, self._bits.down, optimizer.centred)
         self.words = self._gradients.size  # of a term, given its bits
         self.max_bytes = 4 * self.words(_MOST_BITS) + _HEADER_BYTES
 
@@ -78,7 +78,10 @@ class StepAlgorithm:
     ) -> Words:
         """The client's term of the sum, not yet masked."""
         update, _ = self._strategy.client_update(trainer, held.weights, {}, {})
-        gradient = self._optimizer.projected(update.delta)
+        # The part that the step would ignore is not worth any bits.
+        gradient = {
+            n: centred(a) if n in self._optimizer.centred else a for n, a in update.delta.items()
+        }
         return self._gradients.encode_term(gradient, held.grid, share, bits, rng)
 
     def server_step(

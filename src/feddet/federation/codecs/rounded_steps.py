@@ -4,7 +4,7 @@ The scale is that of EDEN (Vargaftik et al., 2022). Every party, the aggregator 
 as it is decoded. Decoding is exact arithmetic, so their weights stay equal on any hardware.
 """
 
-import math
+from collections.abc import Collection
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,26 +18,38 @@ LEVELS, _SCALES, _SMALL = "step/levels", "step/scales", "step/small"
 
 # By bits, the even spacing that fits a normal value best, in deviations (Max, 1960).
 _SPACINGS = {1: 1.596, 2: 0.996, 4: 0.335, 8: 0.031}
+_LEAST_SCALE = 1e-18  # whose square float32 still holds
 
 
 class RoundedSteps:
-    def __init__(self, schema: Schema, large: Shapes, bits: int) -> None:
+    def __init__(
+        self, schema: Schema, large: Shapes, bits: int, centred: Collection[str] = ()
+    ) -> None:
+        """The filters of the `centred` kernels are decoded with a sum of zero, as they are given.
+
+        A filter's inputs have a mean of several deviations. So noise in its sum would shift its
+        output further than all the rest of the noise does.
+        """
+        self._centred = centred
         small = {n: shape for n, shape in schema.shapes(Kind.PARAMETER).items() if n not in large}
         self._small, self._large, self._bits = Layout(small), Layout(large), bits
+        # Each filter has a scale of its own, since pretrained ones differ a thousandfold in length.
+        self._scales = Layout({name: (shape[0], 1) for name, shape in large.items()})
         self._rotation = Rotation(self._large.size)
 
     def encode(self, step: Tensors, spread: Spread = in_turn) -> Tensors:
         small, row = np.empty(self._small.size, np.float32), np.empty(self._rotation.size, "f4")
         for name, part in self._small.views(small).items():
             part[...] = step[name]
-        parts, row[self._large.size :] = self._large.views(row), 0
+        parts, row[self._large.size :] = self._filters(row), 0
+        own_scales = self._scales.views(scales := np.empty(self._scales.size, np.float32))
 
-        def normalize(name: str) -> float:
-            scale = math.sqrt(square_norm(step[name]) / parts[name].size)
-            np.multiply(step[name], np.float32(1 / (scale or 1)), out=parts[name])
-            return scale
+        def normalize(name: str) -> None:
+            filters, scale = step[name].reshape(parts[name].shape), own_scales[name]
+            scale[:, 0] = np.sqrt(np.vecdot(filters, filters) / filters.shape[1])
+            np.multiply(filters, 1 / scale.clip(_LEAST_SCALE), out=parts[name])
 
-        scales = np.array(spread(normalize, parts), np.float32)
+        spread(normalize, parts)
         rotated, half = self._rotation.forward(row, spread), 1 << self._bits - 1
 
         def round_down(block: slice) -> NDArray[np.float64]:
@@ -57,7 +69,19 @@ class RoundedSteps:
         """On the device of `where`."""
         levels = unpacked(coded[LEVELS], self._bits, self._rotation.size, where, spread)
         levels += 0.5
-        large = self._large.views(self._rotation.back(levels, spread))
-        for part, scale in zip(large.values(), coded[_SCALES].tolist(), strict=True):
-            part *= scale
-        return self._small.views(beside(where, coded[_SMALL])) | large
+        parts = self._filters(row := self._rotation.back(levels, spread))
+        scales = self._scales.views(beside(where, coded[_SCALES]))
+
+        def finish(name: str) -> None:
+            part = parts[name]
+            if name in self._centred:  # These are whole numbers, so any order gives the same sum.
+                part -= part.sum(1, keepdims=True) * (1 / part.shape[1])
+            part *= scales[name]
+
+        spread(finish, parts)
+        return self._small.views(beside(where, coded[_SMALL])) | self._large.views(row)
+
+    def _filters(self, row: Array) -> dict[str, Array]:
+        """Each large tensor's part of a row, as (outputs, inputs)."""
+        shapes = self._large.shapes
+        return {n: row[place].reshape(shapes[n][0], -1) for n, place in self._large.places.items()}

@@ -1,6 +1,7 @@
 """The interface of a server optimizer, and the moments that the optimizers keep."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 from typing import ClassVar
 
 from feddet.config.model import Config
@@ -17,8 +18,15 @@ class Moments(dict[str, Array]):
         return self[name]
 
 
+def centred(kernel: Array) -> Array:
+    """With each filter's mean taken away."""
+    return kernel - kernel.mean((1, 2, 3), keepdims=True)
+
+
 class ServerOptimizer(Stage, ABC):
     moment_names: tuple[str, ...] = ()
+    # The kernels in which a step changes no filter's sum. A codec has to keep it so.
+    centred: Collection[str] = ()
     defaults: ClassVar[dict[str, float]] = {}  # of settings, by key
 
     def __init__(self, config: Config, schema: Schema) -> None:
@@ -27,10 +35,6 @@ class ServerOptimizer(Stage, ABC):
     @abstractmethod
     def step_of(self, name: str, mean: Array, moments: Moments, now: ServerRound) -> Array:
         """The step of one parameter, given its mean update. It replaces the moments."""
-
-    def projected(self, update: Tensors) -> Tensors:
-        """Without the part that the step would ignore, which a codec need spend no bits on."""
-        return update
 
     def step(self, mean: Tensors, state: Tensors, now: ServerRound) -> tuple[Tensors, Tensors]:
         """Buffers take their mean as it is, since momentum would drive a variance negative."""

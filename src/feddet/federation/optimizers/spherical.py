@@ -11,12 +11,12 @@ import numpy as np
 
 from feddet.config.model import Config
 from feddet.federation.optimizers import adam, muon
-from feddet.federation.optimizers.base import Moments
+from feddet.federation.optimizers.base import Moments, centred
 from feddet.federation.optimizers.descent import Descent, group_of
 from feddet.federation.schedule import held_rate
 from feddet.federation.stage import ServerRound
 from feddet.tensors.arrays import Array
-from feddet.tensors.schema import Kind, Schema, Tensors
+from feddet.tensors.schema import Kind, Schema
 
 COLOURS = 3  # A filter on the image itself must be free to see how bright that is.
 
@@ -24,40 +24,33 @@ COLOURS = 3  # A filter on the image itself must be free to see how bright that 
 class SphericalDescent(Descent):
     def __init__(self, config: Config, schema: Schema) -> None:
         super().__init__(config, schema)
-        shapes = schema.shapes(Kind.PARAMETER).items()
+        shapes = schema.shapes(Kind.PARAMETER).items() if config.train.optimizer == "muon" else ()
         self._depthwise = {name for name, shape in shapes if len(shape) == 4 and shape[1] == 1}
-
-    def projected(self, update: Tensors) -> Tensors:
-        kernels = self._hidden_kernels if self._train.optimizer == "muon" else ()
-        return {name: _centred(a) if name in kernels else a for name, a in update.items()}
+        self.centred = {n for n, s in shapes if n in self._hidden_kernels and s[1] > COLOURS}
 
     def step_of(self, name: str, mean: Array, moments: Moments, now: ServerRound) -> Array:
         group = group_of(name, self.schema, self._hidden_kernels, self._train)
+        if group.optimizer != "muon" and name not in self._depthwise:
+            return super().step_of(name, mean, moments, now)
         filters, momentum, factor = now.weights[name], self._train.momentum, group.lr_factor
         if group.optimizer == "muon":
-            direction = muon.direction(_centred(mean), moments, momentum)
-        elif self._train.optimizer == "muon" and name in self._depthwise:
-            direction = (
-                adam.direction(mean, moments, momentum, now.steps or 1) / mean[0].size ** 0.5
-            )
-            factor *= muon.LR_FACTOR
+            mean = centred(mean) if name in self.centred else mean
+            direction = muon.direction(mean, moments, momentum)
         else:
-            return super().step_of(name, mean, moments, now)
+            direction = adam.direction(mean, moments, momentum, now.steps or 1)
+            direction /= mean[0].size ** 0.5
+            factor *= muon.LR_FACTOR
         lengths, angle = _lengths(filters), self._rates(now)[0] * factor / 2
         turned = direction * (lengths * np.float32(angle))
         turned += filters
         turned *= lengths / np.maximum(_lengths(turned), np.finfo(np.float32).tiny)
         turned -= filters
-        return turned
+        return centred(turned) if name in self.centred else turned
 
     def _rates(self, now: ServerRound) -> tuple[float, float]:
         """Beside filters of a fixed length, decay would only shrink the signal."""
         decay = 0.0 if self._train.optimizer == "muon" else self._train.weight_decay
         return held_rate(now.progress, self._train), decay
-
-
-def _centred(kernel: Array) -> Array:
-    return kernel - kernel.mean((1, 2, 3), keepdims=True) if kernel.shape[1] > COLOURS else kernel
 
 
 def _lengths(kernel: Array) -> Array:
