@@ -101,3 +101,15 @@ def test_an_aggregator_cannot_make_a_site_fetch_a_backbone():
     architecture.layout["timm"]["name"] = "hf-hub:owner/name"
     with pytest.raises(FeddetError, match="not one that feddet builds"):
         registry.rebuild(architecture)
+
+
+@torch.no_grad()
+def test_a_backbone_that_caches_its_weights_predicts_with_those_loaded_last():
+    used, fresh = on("tiny_vit_5m_224"), on("tiny_vit_5m_224")
+    weights, images = read_state(used, schema_of(used).root), torch.rand(1, 3, 64, 64)
+    for name in (name for name in weights if name.endswith("attention_biases")):
+        weights[name] = torch.randn(weights[name].shape).mul(9).numpy()
+    used.network.eval().model[0](images)
+    for detector in (used, fresh):
+        load_state(detector, weights)
+    assert used.network.model[0](images)[-2].equal(fresh.network.eval().model[0](images)[-2])

@@ -19,13 +19,13 @@ from feddet.tensors.schema import Kind, Schema, TensorSpec
 from feddet_aggregator.store import threads
 from tests.support.training import DEVICES
 
-SHAPES = {"a.weight": (64, 16, 3, 3), "b.weight": (200, 56, 1, 1), "c.bias": (7,)}
+SHAPES = {"a.weight": (64, 16, 3, 3), "b.weight": (200, 56, 1, 1), "c.bias": (6,), "d.gain": ()}
 SCHEMA = Schema({n: TensorSpec(shape=s, kind=Kind.PARAMETER) for n, s in SHAPES.items()})
 CONFIG = validate({"strategy.name": "sync", "train.optimizer": "muon"})
 
 
 def drawn(rng):
-    return {name: rng.normal(0, 0.01, shape).astype("f4") for name, shape in SHAPES.items()}
+    return {name: np.array(rng.normal(0, 0.01, shape), "f4") for name, shape in SHAPES.items()}
 
 
 def term_of(algorithm, replica, gradient, where, bits):
@@ -87,3 +87,9 @@ def test_orthogonalizing_is_the_quintic_of_each_singular_value(shape, faintest):
     got = orthogonalized(((left * values) @ right).astype("f4"))
     assert got.dtype == np.float32
     np.testing.assert_allclose(got, wanted, atol=1e-3)
+
+
+def test_a_replica_in_numpy_gives_whole_arrays_even_of_a_scalar():
+    *_, last = steps()
+    held = {name: arrays.on_host(each) for name, each in last.replica.weights.items()}
+    assert to_bytes(held) == to_bytes(last.weights)

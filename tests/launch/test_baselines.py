@@ -9,6 +9,7 @@ import feddet
 from feddet.config.loading import settings_of, validate
 from feddet.data.plan import plan_data
 from feddet.launch.baselines import baseline_configs
+from feddet.launch.choices import resolve_config
 from feddet.launch.request import requested_config
 from feddet.report.tables import baselines_table
 from feddet.runs.directory import RunDirectory
@@ -120,3 +121,13 @@ def test_baselines_are_added_to_a_finished_run_once(tmp_path):
         assert RunDirectory(run / "baselines" / name).read_manifest().config.train.threads == 1
     as_json = json.loads(command("results", run, "--json").stdout)
     assert as_json["baselines"]["centralized"]["rounds"][0]["global"]["classes"]
+
+
+@pytest.mark.parametrize("length", [{}, {"epochs": 4}, {"train.steps": 5}])
+def test_a_detrs_baselines_keep_the_batch_and_the_rate_of_its_paper(tmp_path, length):
+    run, settings = RunDirectory(tmp_path / "run"), {"model.name": "detr-r50"} | length
+    requested = requested_config({"data.generated_scenes": 16}, run, None, settings)
+    federation = resolve_config(requested, plan_data(requested))
+    assert federation.train.batch_size == (4 if "train.steps" in length else None)
+    for baseline in baseline_configs(run, federation).values():
+        assert (baseline.train.images_per_step, baseline.train.lr) == (4, 1e-4)

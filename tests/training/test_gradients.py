@@ -108,3 +108,17 @@ def test_a_step_waits_for_the_gpu_only_a_few_times():
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert len(waits) <= 25  # nearly all of them in the library's loss
+
+
+def test_coding_that_runs_out_of_memory_is_repeated_without_the_graphs(monkeypatch):
+    own = with_graphs(monkeypatch, SYNC | {"model.name": "yolov8n"}, "cpu")
+    for step in range(3):
+        gradient(own, own.weights, step, images=1)
+
+    def coding():
+        if own.detector.graphs._recorded:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return "term"
+
+    assert own.detector.graphs._recorded
+    assert own.trainer.with_room(coding) == "term"

@@ -89,3 +89,5 @@ def load_state(detector: Detector, tensors: Mapping[str, Array]) -> None:
         if name not in live or live[name].shape != array.shape:
             raise FeddetError(f"the weights have {name} as {array.shape}, and the model does not")
         live[name].copy_(torch.as_tensor(array))
+    if not detector.network.training:  # Some of timm's layers cache their weights until then.
+        detector.network.train().eval()

@@ -84,7 +84,11 @@ def _length(config: Config, sizes: list[int]) -> Settings:
     """A baseline's length: a round of one epoch for each epoch that the federation trains."""
     rounds = max(1, round(config.epochs or config.rounds * epochs_per_round(config, sizes)))
     # A batch may have been enlarged to save communication, so a baseline takes the usual one.
-    batch_size = min(config.train.images_per_pass, USUAL_BATCH_SIZE)
-    usual_batch = {"train.batch_size": batch_size, "train.accumulate": 1}
+    own = config.train.batch_size or training_defaults(config.model.name).get("batch_size")
+    usual = {
+        "train.batch_size": min(own or USUAL_BATCH_SIZE, USUAL_BATCH_SIZE),
+        "train.accumulate": 1,
+    }
     chose_batch = config.strategy.name in ("fedsgd", "sync") and config.epochs
-    return {"epochs": None, "rounds": rounds} | (usual_batch if chose_batch else {})
+    is_open = not config.train.batch_size
+    return {"epochs": None, "rounds": rounds} | (usual if chose_batch or is_open else {})

@@ -73,6 +73,8 @@ def requested_config(
         has_only_sites = str(changes.get("partition.clients")) == "0"
         has_own_data = changes.get("data.path") or changes.get("data.validation") or has_only_sites
         settings, is_recipe = {} if has_own_data else read_settings("demo"), True
+    if is_recipe and run_of(validate(laid_over(settings, changes)).model):
+        settings.pop("model.name", None)  # it is that run's
     for refusal in declarations(validate(laid_over(settings, changes))).refusals():
         if is_recipe and refusal.key in settings.keys() - changes.keys():
             del settings[refusal.key]
@@ -126,7 +128,9 @@ def _over_defaults(settings: Settings, run: RunDirectory) -> Config:
     defaults = flatten({"train": training_defaults(given.model.name)}) | stage_defaults(given)
     actual = run.read_manifest().config if run.manifest_file.exists() else given
     if is_streamed(actual) and (rate := rate_for_sync(given.model.name)):
-        defaults |= {"train.lr": rate, "train.batch_size": None}
+        defaults["train.lr"] = rate
+        if not (given.train.steps or given.train.accumulate):  # Each site's device sizes a pass.
+            defaults["train.batch_size"] = None
     if (defaults | settings).get("train.optimizer") == "muon":
         defaults = _rates_of_muon(given.model) | defaults
     if not settings.keys() & {"epochs", "rounds"}:

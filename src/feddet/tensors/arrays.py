@@ -32,7 +32,7 @@ def column_slices(columns: int, rows: int = 1) -> list[slice]:
 
 
 def library_of(array: Array) -> Any:
-    return np if isinstance(array, np.ndarray) else sys.modules["torch"]
+    return np if isinstance(array, np.ndarray | np.generic) else sys.modules["torch"]
 
 
 def empty_beside(other: Array, *shape: int, dtype: str = "float32") -> Array:
@@ -52,7 +52,7 @@ def beside(other: Array, array: NDArray[Any]) -> Array:
 
 def on_host(array: Array) -> NDArray[Any]:
     """It may share its memory. This waits for a GPU."""
-    return array if isinstance(array, np.ndarray) else np.asarray(array.cpu())
+    return np.asarray(array if library_of(array) is np else array.cpu())
 
 
 class Constant:

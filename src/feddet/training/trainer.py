@@ -22,7 +22,7 @@ from feddet.detectors.cuda_graphs import Graphs
 from feddet.detectors.device import device_of, for_coding, images_per_pass
 from feddet.detectors.interface import Detector
 from feddet.detectors.masking import ClassMask
-from feddet.detectors.out_of_memory import PassSize
+from feddet.detectors.out_of_memory import PassSize, Result
 from feddet.detectors.state import batchnorms, load_state, named_tensors, read_state
 from feddet.errors import FeddetError
 from feddet.federation.build import declarations
@@ -161,6 +161,10 @@ class Trainer:
             if (losses := self._use_gradient(batch, use, state)) is not None:
                 return gradient, losses
         raise Diverged(round_number)
+
+    def with_room(self, work: Callable[[], Result]) -> Result:
+        """For other work on the device, which is repeated if memory is short."""
+        return PassSize().fit(1, lambda _: work(), self._make_room)
 
     def snapshot(self) -> Tensors:
         weights = read_state(self._detector, self.schema.trained())

@@ -8,6 +8,7 @@ from feddet.detectors.device import for_coding
 from feddet.federation.step_algorithm import Replica, StepAlgorithm
 from feddet.tensors.arrays import on_host
 from feddet.tensors.schema import Tensors
+from feddet.training.trainer import Trainer
 from feddet.v1 import federation_pb2 as pb
 from feddet.v1.steps_pb2 import StepTask
 from feddet_client.site import Site
@@ -16,8 +17,8 @@ from feddet_client.site import Site
 class Follower:
     """All the sites that a process hosts share it."""
 
-    def __init__(self, algorithm: StepAlgorithm, device: torch.device) -> None:
-        self._algorithm, self._where = algorithm, for_coding(torch.empty(0, device=device))
+    def __init__(self, algorithm: StepAlgorithm, trainer: Trainer) -> None:
+        self._algorithm, self._trainer = algorithm, trainer
         self.version, self.replica = "", Replica({}, {})
 
     def catch_up(self, site: Site, version: str) -> None:
@@ -40,4 +41,6 @@ class Follower:
         return site.pull(pb.ARTIFACT_WEIGHTS, number)
 
     def _move(self, move: Tensors, version: str) -> None:
-        self.version, self.replica = version, self._algorithm.moved(self.replica, move, self._where)
+        where = for_coding(torch.empty(0, device=self._trainer.device))
+        moved = self._trainer.with_room(lambda: self._algorithm.moved(self.replica, move, where))
+        self.version, self.replica = version, moved

@@ -66,7 +66,7 @@ class Stepping:
     ) -> None:
         self._config, self._algorithm = config, algorithm
         self._detector, self._trainer = detector, trainer
-        self.follower = Follower(algorithm, trainer.device)
+        self.follower = Follower(algorithm, trainer)
         self._prepared = WeakKeyDictionary[Site, _Prepared]()
 
     def get_ready(self, site: Site, task: CohortTask) -> None:
@@ -107,10 +107,13 @@ class Stepping:
             return census_of(site.labelled_samples).row
         if not self.follower.follow(task):
             raise Breach("it lacks the model of this step")
-        rng = seeds.generator(self._config.seed, "rounding", site.name, task.round, task.step)
-        trainer = _OneBatch(self._trainer, prepared, task, answer)
-        replica = self.follower.replica
-        return self._algorithm.client_step(trainer, replica, task.share, task.bits, rng)
+        trainer, replica = _OneBatch(self._trainer, prepared, task, answer), self.follower.replica
+
+        def term() -> Words:
+            rng = seeds.generator(self._config.seed, "rounding", site.name, task.round, task.step)
+            return self._algorithm.client_step(trainer, replica, task.share, task.bits, rng)
+
+        return self._trainer.with_room(term)
 
     def _batches(self, site: Site, task: CohortTask, ready: Ready) -> Batches | None:
         """Its state is named by the weights of the round's start, so a repeat finds the same."""
