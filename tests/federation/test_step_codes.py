@@ -9,6 +9,7 @@ from scipy.linalg import hadamard
 from feddet.federation.codecs.rotation import Rotation, packed, unpacked
 from feddet.federation.codecs.rounded_steps import RoundedSteps
 from feddet.federation.codecs.whitened import SCALES, WhitenedGradients
+from feddet.tensors.files import to_bytes
 from feddet.tensors.schema import Kind, Schema, TensorSpec
 
 LARGE = {"wide": (32, 16, 3, 3), "tall": (200, 24)}
@@ -108,13 +109,14 @@ def test_a_step_is_rounded_with_no_bias_and_the_error_of_theory(bits, variance):
     rng, codec = np.random.default_rng(0), RoundedSteps(SCHEMA, LARGE, bits)
     step = {n: rng.standard_t(4, shape).astype("f4") for n, shape in SHAPES.items()}
     step["tall"] *= 1e-4
-    coded = codec.encode(step)
+    coded, taken = codec.encode(step, 5)
     decoded = codec.decode(coded)
+    assert to_bytes(decoded) == to_bytes(taken)
     assert decoded["bias"].tobytes() == step["bias"].tobytes()
     for name in LARGE:
         assert np.vdot(decoded[name], step[name]) == pytest.approx((step[name] ** 2).sum(), 0.05)
         assert relative_error(decoded[name], step[name]) ** 2 < 1.15 * variance + 0.001
-    assert sum(each.nbytes for each in coded.values()) == 9408 * bits / 8 + 4 * (7 + 32 + 200)
+    assert sum(each.nbytes for each in coded.values()) == 9408 * bits / 8 + 4 * (7 + 32 + 200) + 8
 
 
 def test_sums_of_garbage_stay_finite():
@@ -128,7 +130,7 @@ def test_sums_of_garbage_stay_finite():
 
 def test_a_step_of_zeros_stays_zeros():
     codec = RoundedSteps(SCHEMA, LARGE, 1)
-    decoded = codec.decode(codec.encode({n: np.zeros(s, "f4") for n, s in SHAPES.items()}))
+    decoded = codec.decode(codec.encode({n: np.zeros(s, "f4") for n, s in SHAPES.items()}, 1)[0])
     assert not any(each.any() for each in decoded.values())
 
 
@@ -138,6 +140,20 @@ def test_rounding_keeps_each_filters_sum_and_is_as_fine_for_a_short_filter_as_fo
     filters = step["wide"].reshape(32, -1)
     filters -= filters.mean(1, keepdims=True)
     filters *= np.geomspace(1e-6, 100, 32)[:, None]
-    decoded = codec.decode(codec.encode(step))["wide"].reshape(32, -1)
+    decoded = codec.decode(codec.encode(step, 1)[0])["wide"].reshape(32, -1)
     np.testing.assert_allclose(decoded.sum(1) / np.linalg.norm(filters, axis=1), 0, atol=1e-5)
     assert max(map(relative_error, decoded, filters)) < 1
+
+
+def test_feeding_the_error_back_is_stable_for_steps_that_are_spiky_and_persistent():
+    rng, codec = np.random.default_rng(0), RoundedSteps(SCHEMA, LARGE, 1)
+    step = {n: rng.standard_t(1.5, shape).astype("f4") for n, shape in SHAPES.items()}
+    residual = dict.fromkeys(SHAPES, 0)
+    for number in range(300):
+        due = {name: step[name] + residual[name] for name in SHAPES}
+        _, taken = codec.encode(due, number)
+        residual = {name: due[name] - taken[name] for name in SHAPES}
+        left, given, own = (np.linalg.norm(each["tall"], axis=1) for each in (residual, due, step))
+        assert (left <= given * 1.001).all()
+        assert np.median(left / own) < 1.5
+    assert (left / own).max() < 6

@@ -105,8 +105,8 @@ class StepAlgorithm:
         step, optimizer = self._optimizer.step(mean, state.optimizer, now)
         # With error feedback, or the rounding would add up to a random walk of the weights.
         now.spread(lambda n: np.add(step[n], codec.get(_RESIDUAL + n, 0), out=step[n]), self._large)
-        coded = self._steps.encode(step, now.spread)
-        taken, weights = self._steps.decode(coded, spread=now.spread), dict(now.weights)
+        coded, taken = self._steps.encode(step, int(codec["sums"]), now.spread)
+        weights = dict(now.weights)
 
         def take(name: str) -> None:
             weights[name] = np.asarray(weights[name] + taken[name])

@@ -26,6 +26,7 @@ from feddet.tensors.arrays import (
 
 ORDER = 64
 GAIN = 8  # √ORDER: by how much each direction of the rotation lengthens a row
+_ROTATIONS = 1024  # after which they repeat
 _HADAMARD = Constant(reduce(np.kron, [np.array([[1, 1], [1, -1]], np.float32)] * 6))
 
 
@@ -35,17 +36,20 @@ class Rotation:
     def __init__(self, values: int) -> None:
         self.size = -(-values // ORDER) * ORDER  # of a row, which ends in zeros
         # Not NumPy's generator, whose stream may differ between a site's release and another's.
-        bits = np.unpackbits(np.frombuffer(hashlib.shake_128().digest(self.size // 8), np.uint8))
-        self._signs = Constant((1 - 2 * bits.view(np.int8)).reshape(ORDER, self.size // ORDER))
+        stream = hashlib.shake_128().digest((self.size + _ROTATIONS) // 8)
+        self._signs = Constant(1 - 2 * np.unpackbits(np.frombuffer(stream, np.uint8)).view(np.int8))
 
-    def forward(self, row: Array, spread: Spread = in_turn) -> Array:
-        return self._mixed(row, spread, is_forward=True)
+    def forward(self, row: Array, spread: Spread = in_turn, number: int = 0) -> Array:
+        """Each `number` gives other signs."""
+        return self._mixed(row, spread, number, is_forward=True)
 
-    def back(self, row: Array, spread: Spread = in_turn) -> Array:
-        return self._mixed(row, spread, is_forward=False)
+    def back(self, row: Array, spread: Spread = in_turn, number: int = 0) -> Array:
+        return self._mixed(row, spread, number, is_forward=False)
 
-    def _mixed(self, row: Array, spread: Spread, *, is_forward: bool) -> Array:
-        hadamard, signs, library = _HADAMARD.beside(row), self._signs.beside(row), library_of(row)
+    def _mixed(self, row: Array, spread: Spread, number: int, *, is_forward: bool) -> Array:
+        hadamard, library = _HADAMARD.beside(row), library_of(row)
+        signs = self._signs.beside(row)[number % _ROTATIONS :][: self.size]
+        signs = signs.reshape(ORDER, self.size // ORDER)
         matrix, mixed = row.reshape(signs.shape), empty_beside(row, *signs.shape)
 
         def mix(columns: slice) -> None:
