@@ -34,11 +34,20 @@ def export(plan, folder):
     _write_site(folder / CENTRAL_FOLDER, "val", plan.validation, plan.classes)
 
 
+def export_sites(plan, folder):
+    """One folder for each client, with its hold-out or else its part of the validation images."""
+    for index, (name, share) in enumerate(plan.shares.items()):
+        holdout = share.holdout or plan.validation[index :: len(plan.shares)]
+        _write_site(folder / name, "train", share.train, plan.classes)
+        _write_site(folder / name, "val", holdout, plan.classes)
+
+
 def _write_site(site, split, samples, classes):
     images, labels = site / "images" / split, site / "labels" / split
     images.mkdir(parents=True)
     labels.mkdir(parents=True)
-    (site / "data.yaml").write_text(yaml.safe_dump({split: f"images/{split}", "names": classes}))
+    splits = {each.name: f"images/{each.name}" for each in images.parent.iterdir()}
+    (site / "data.yaml").write_text(yaml.safe_dump(splits | {"names": classes}))
     for index, sample in enumerate(samples):
         stem = f"{site.name}-{stem_of(index)}" if split == "train" else stem_of(index)
         # Copies, since Ultralytics rewrites JPEGs that it finds fault with. It cannot read PPM.
