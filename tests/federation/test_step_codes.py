@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.linalg import hadamard
 
-from feddet.federation.codecs.rotation import Rotation, packed, unpacked
+from feddet.federation.codecs.rotation import Rotation, base_of, packed, unpacked
 from feddet.federation.codecs.rounded_steps import RoundedSteps
 from feddet.federation.codecs.whitened import SCALES, WhitenedGradients
 from feddet.tensors.files import to_bytes
@@ -17,10 +17,11 @@ SHAPES = LARGE | {"bias": (7,)}
 SCHEMA = Schema({n: TensorSpec(shape=s, kind=Kind.PARAMETER) for n, s in SHAPES.items()})
 
 
-@given(st.integers(1, 8), st.integers(0, 200), st.integers(1, 6), st.integers(0, 99))
+@given(st.integers(1, 16), st.integers(0, 200), st.integers(1, 6), st.integers(0, 99))
 def test_packed_rows_add_up_to_their_sum_however_large_the_terms(bits, values, terms, seed):
-    rng, half = np.random.default_rng(seed), 1 << bits - 1
-    wanted = rng.integers(-half, half, values)
+    rng, base = np.random.default_rng(seed), base_of(bits)
+    assert base ** (32 // bits) <= 2**32 < (base + 1) ** (32 // bits)
+    wanted = rng.integers(base, size=values) - base // 2
     rows = rng.integers(-500, 500, (terms, values))
     rows[0] += wanted - rows.sum(0)
     total = np.sum([packed(row, bits) for row in rows], axis=0, dtype=np.uint32)
@@ -72,8 +73,8 @@ def test_the_faintest_directions_are_rounded_as_finely_as_the_strongest(clients,
     source = Gradients()
     for _ in range(40):
         _, mean, decoded = source.step([1 / clients] * clients, bits)
-    # Each client adds an error that is even over one of 2^bits cells, which span 10 deviations.
-    theory = np.sqrt(clients / 12) * 10 / 2**bits
+    # Each client adds an error that is even over one cell. The cells span 9 deviations.
+    theory = np.sqrt(clients / 12) * 9 / {4: 16, 5: 40}[bits]
     got, wanted = (source.axes.T @ each["wide"].reshape(32, -1) for each in (decoded, mean))
     for directions in (slice(0, 8), slice(-12, -4)):
         assert 0.5 * theory < relative_error(got[directions], wanted[directions]) < 1.5 * theory

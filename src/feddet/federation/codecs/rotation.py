@@ -66,17 +66,22 @@ def word_count(values: int, bits: int) -> int:
     return -(-values // (32 // bits))
 
 
-def packed(integers: Array, bits: int) -> Words:
-    """Word w is Σₖ integers[k · words + w] · 2^(k · bits), modulo 2³².
+def base_of(bits: int) -> int:
+    """The levels of a value. They use up the whole word: six of 5 bits have 40 each, and not 32."""
+    return int(2 ** (32 / (32 // bits)))
 
-    So the sum of such rows is the row of the sums. A term may be of any size. A sum outside
-    [−2^(bits − 1), 2^(bits − 1)) wraps around, and changes one neighbour by as little as 1.
+
+def packed(integers: Array, bits: int) -> Words:
+    """Word w is Σₖ integers[k · words + w] · baseᵏ, modulo 2³².
+
+    So the sum of such rows is the row of the sums, and a term may be of any size. A sum has to lie
+    in the `base` values from −(base // 2). One that does not wraps around, and spoils its word.
     """
     words = empty_beside(integers, word_count(len(integers), bits), dtype="int32")
     words[:] = 0
     for place, start in enumerate(range(0, len(integers), len(words) or 1)):
         digits = cast(integers[start : start + len(words)], "int32")
-        words[: len(digits)] += digits << place * bits
+        words[: len(digits)] += digits * _signed(base_of(bits) ** place)
     return on_host(words).view(np.uint32)
 
 
@@ -84,13 +89,22 @@ def unpacked(
     words: Words, bits: int, values: int, where: Array = HOST, spread: Spread = in_turn
 ) -> Array:
     """As float32, on the device of `where`."""
-    half, shifts = 1 << bits - 1, range(0, 32 - bits + 1, bits)
+    base = base_of(bits)
+    half, units = base // 2, [base**place for place in range(32 // bits)]
     # A negative digit has borrowed from the next just what this bias gives back.
-    biased = beside(where, (words + np.uint32(sum(half << s for s in shifts))).view(np.int32))
-    digits = empty_beside(where, len(shifts), len(words))
+    biased = words + np.uint32(half * sum(units))
+    if library_of(where) is not np:  # torch cannot divide its uint32
+        biased = beside(where, biased.astype(np.int64))
+    digits = empty_beside(where, len(units), len(words))
 
     def unpack(place: int) -> None:
-        digits[place] = ((biased >> shifts[place]) & (2 * half - 1)) - half
+        quotient, row = biased // units[place], digits[place]
+        row[:] = quotient - quotient // base * base  # several times faster than %
+        row -= half
 
-    spread(unpack, range(len(shifts)))
+    spread(unpack, range(len(units)))
     return digits.reshape(-1)[:values]
+
+
+def _signed(word: int) -> int:
+    return word - (word >> 31 << 32)

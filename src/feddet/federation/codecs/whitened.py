@@ -4,7 +4,7 @@ Muon gives a gradient's faint directions as much weight as its strong ones, so w
 would swamp them. A client therefore whitens each large matrix first, by the covariance of earlier
 sums. Rounding then adds noise of the gradient's own shape, as a slightly smaller batch would.
 
-All clients round on one grid, which spans five deviations of the *sum* each way, and the sum is
+All clients round on one grid, which spans 4.5 deviations of the *sum* each way, and the sum is
 taken modulo that span (Bonawitz et al., 2019). A sum that wraps around is only more such noise, and
 widens the next grid. Rounding is unbiased, so a client keeps no error-feedback residual.
 """
@@ -15,7 +15,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from feddet.federation.codecs.fixed_point import FixedPoint
-from feddet.federation.codecs.rotation import GAIN, Rotation, packed, unpacked, word_count
+from feddet.federation.codecs.rotation import GAIN, Rotation, base_of, packed, unpacked, word_count
 from feddet.privacy.randomness import Words
 from feddet.tensors.arrays import (
     HOST,
@@ -33,12 +33,12 @@ from feddet.tensors.schema import Kind, Schema, Shapes, Tensors
 
 SCALES, WHITENING = "grid/scales", "grid/whitening"
 
-_SPAN = 10  # of the grid, in predicted deviations of the sum
+_SPAN = 9  # of the grid, in predicted deviations of the sum
 # Of the deviation that a client's share leads one to expect: in one matrix, and in all together.
 _MOST_IN_A_MATRIX, _MOST_IN_ALL = 6.0, 3.0
 _SCALE_RATE, _COVARIANCE_RATE = 0.5, 0.2  # of the running means
 _MOST_SHRINKAGE = 16  # of a scale, in one step
-_FINEST_BITS = 12  # more make the grid wider instead
+_MOST_LEVELS = 4096  # more make the grid wider instead
 _LEAST_SCALE = 1e-4  # of the largest, so that a layer that has long had no gradient can return
 _DAMPING = 3e-3  # of a covariance's mean diagonal
 _LEAST_TRACE = 1e-30  # of a sum's Gram matrix, under which float32 keeps no direction
@@ -193,7 +193,7 @@ def _lower_inverse(lower: Array) -> Array:
 
 
 def _spacing(bits: int) -> float:
-    return _SPAN / (1 << min(bits, _FINEST_BITS))
+    return _SPAN / min(base_of(bits), _MOST_LEVELS)
 
 
 def _wide(tensor: Array) -> Array:
