@@ -44,7 +44,9 @@ def training(wanted_device: str) -> Iterator[Finding]:
         yield Finding.model_validate({"check": "device", "verdict": verdict, "detail": where})
 
         _, exact = _stepper(config, torch.device("cpu"), "float32")
-        own, wanted = gradient(_COMPARED_IMAGES), exact(_COMPARED_IMAGES)
+        # On a GPU the last is replayed from a CUDA graph, as in training.
+        *_, own = (gradient(_COMPARED_IMAGES) for _ in range(_WARM_UP_STEPS))
+        wanted = exact(_COMPARED_IMAGES)
         cosine = float(own @ wanted / (np.linalg.norm(own) * np.linalg.norm(wanted)))
         detail = f"a gradient has a cosine of {cosine:.3f} with that in float32 on the CPU"
         if cosine >= _LEAST_COSINE:
