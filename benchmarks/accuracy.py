@@ -37,7 +37,10 @@ TASKS = {
     "kitti": (APART | {"classes": ["Truck", "Cyclist"]}, "val"),
     "gtsrb": (SIGNS | {"epochs": 25, "partition.clients": 4}, "test"),
     "blood": (APART | {"train.image_size": 192, "partition.scheme": "folders"}, "test"),
-    "small-site": (SIGNS | {"classes": ["speed-50", "end-speed-80"]}, "test"),
+    "small-site": (
+        SIGNS | {"classes": ["speed-50", "end-speed-80"], "scoring.confidence": 0.25},
+        "test",
+    ),
 }
 _CLASSES_SHOWN = 4
 
