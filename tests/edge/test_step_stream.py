@@ -26,6 +26,13 @@ def answer(member, task, payload, **changes):
     member.session.send(AttendRequest(step=StepAnswer(**fields)))
 
 
+def insist(member, task, payload, **changes):
+    """If a write fails as the stream ends, gRPC hides the refusal, and the task comes again."""
+    for _ in range(3):
+        answer(member, task, payload, **changes)
+        assert member.task() == task
+
+
 def test_bad_terms_are_refused_late_ones_ignored_and_large_ones_cross_in_chunks(tmp_path):
     sound = to_bytes({"term": np.ones(WORDS, np.uint32)})
     bad = [
@@ -41,9 +48,8 @@ def test_bad_terms_are_refused_late_ones_ignored_and_large_ones_cross_in_chunks(
         member = run.member("client-1")
         task = first_step(member)
         for payload, changes, reason in bad:
-            answer(member, task, payload, **changes)
             with pytest.raises(Refused, match=reason):
-                member.task()
+                insist(member, task, payload, **changes)
             assert reason in run.status().members[0].problem
             member = run.member("client-1")
             assert member.task() == task
