@@ -6,10 +6,12 @@ from feddet.detectors import registry
 from feddet.detectors.interface import Detector
 from feddet.detectors.pretrained import load_pretrained, matching_rows
 
+_NEW_CLASS_LOGIT = -4.6  # a confidence of 0.01
+
 
 @torch.no_grad()
 def reclassed(detector: Detector, classes: list[str]) -> Detector:
-    """A class that it knows by name keeps its outputs. A new one starts with no opinion."""
+    """A class that it knows by name keeps its outputs. A new one starts as unlikely everywhere."""
     known = detector.architecture.classes
     if classes == known:
         return detector
@@ -34,5 +36,7 @@ def reclassed(detector: Detector, classes: list[str]) -> Detector:
         }
         if tensor.ndim > 1:  # random weights on trained features would be sure of nonsense
             tensor.zero_()
+        else:  # Ultralytics' RT-DETR starts a few classes at nearly even odds
+            tensor.clamp_(max=_NEW_CLASS_LOGIT)
     load_pretrained(twin.network, state, "of that run", class_rows)
     return twin
